@@ -1,0 +1,6 @@
+file(GLOB benchmarks CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS benchmarks)
+  get_filename_component(stem "${source}" NAME_WE)
+  add_executable(bench_${stem} "${source}")
+  target_link_libraries(bench_${stem} PRIVATE tensorblame_core)
+endforeach()

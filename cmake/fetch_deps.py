@@ -1,0 +1,27 @@
+"""Unpack the packages of a lock file into a prefix: fetch_deps.py LOCK PREFIX."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import Gateway, install
+
+
+async def fetch(lock: Path, prefix: Path) -> None:
+    rows = [row.split() for row in lock.read_text().splitlines() if not row.startswith("#")]
+    digests = {name: digest for name, _, _, digest in rows}
+    specs = [f"{name} =={version} {build}" for name, version, build, _ in rows]
+    found = await Gateway().query(["conda-forge"], ["linux-64"], specs, recursive=False)
+    pinned = {
+        record.name.normalized: record
+        for records in found
+        for record in records
+        if record.sha256 and record.sha256.hex() == digests[record.name.normalized]
+    }
+    if missing := sorted(digests.keys() - pinned.keys()):
+        sys.exit(f"conda-forge has no build with the hash in {lock} for: {', '.join(missing)}")
+    await install(list(pinned.values()), prefix, execute_link_scripts=False, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(fetch(Path(sys.argv[1]), Path(sys.argv[2])))

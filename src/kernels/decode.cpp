@@ -1,0 +1,41 @@
+#include "kernels/decode.h"
+
+#include <array>
+
+namespace tensorblame {
+namespace {
+
+template <class Word, class Swap>
+void swap_words(std::byte* begin, const std::byte* end, Swap swap) {
+  for (std::byte* at = begin; at != end; at += sizeof(Word)) {
+    const Word swapped = swap(load_unaligned<Word>(at));
+    std::memcpy(at, &swapped, sizeof swapped);
+  }
+}
+
+}  // namespace
+
+void swap_bytes(std::byte* elements, std::int64_t count, DType dtype) {
+  const std::byte* end = elements + count * itemsize(dtype);
+  switch (is_complex(dtype) ? itemsize(dtype) / 2 : itemsize(dtype)) {
+    case 2:
+      return swap_words<std::uint16_t>(elements, end, [](auto x) { return __builtin_bswap16(x); });
+    case 4:
+      return swap_words<std::uint32_t>(elements, end, [](auto x) { return __builtin_bswap32(x); });
+    case 8:
+      return swap_words<std::uint64_t>(elements, end, [](auto x) { return __builtin_bswap64(x); });
+    default: return;
+  }
+}
+
+double read_element(const View& view, const std::byte* address) {
+  std::array<std::byte, itemsize(DType::complex128)> native{};
+  if (view.byte_swapped) {
+    std::memcpy(native.data(), address, itemsize(view.dtype));
+    swap_bytes(native.data(), 1, view.dtype);
+    address = native.data();
+  }
+  return with_decoder(view.dtype, [&](auto decode) -> double { return decode(address); });
+}
+
+}  // namespace tensorblame

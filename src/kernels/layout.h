@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "tensorblame/view.h"
+
+namespace tensorblame {
+
+/// A non-empty view's elements as rows, with as few axes as will describe them.
+class Layout {
+ public:
+  enum class Order : std::uint8_t {
+    row_major,
+    /// The fastest to read. A broadcast element appears once, and stands for `repeats()`.
+    memory,
+  };
+
+  Layout(const View& view, Order order);
+
+  std::int64_t size() const { return size_; }
+  std::int64_t repeats() const { return repeats_; }
+  std::int64_t row_length() const { return axes_[0].extent; }
+  bool rows_are_dense() const { return axes_[0].stride == itemsize(dtype_) && !byte_swapped_; }
+
+  /// Copies `count` elements from position `first`, side by side and in native byte order.
+  void gather(std::int64_t first, std::int64_t count, std::byte* target) const;
+
+  /// Calls `visit(address, length)` for each piece of a row among those elements.
+  template <class Visit>
+  void for_each_row(std::int64_t first, std::int64_t count, Visit visit) const {
+    std::array<std::int64_t, most_axes> index;
+    std::int64_t offset = 0;
+    for (std::size_t axis = 0; axis < rank_; ++axis) {
+      index[axis] = first % axes_[axis].extent;
+      first /= axes_[axis].extent;
+      offset += index[axis] * axes_[axis].stride;
+    }
+    while (count > 0) {
+      const std::int64_t length = std::min(count, row_length() - index[0]);
+      visit(origin_ + offset, length);
+      count -= length;
+      offset -= index[0] * axes_[0].stride;
+      index[0] = 0;
+      for (std::size_t axis = 1; axis < rank_; ++axis) {
+        offset += axes_[axis].stride;
+        if (++index[axis] < axes_[axis].extent) break;
+        offset -= axes_[axis].extent * axes_[axis].stride;
+        index[axis] = 0;
+      }
+    }
+  }
+
+ private:
+  struct Axis {
+    std::int64_t extent;
+    std::int64_t stride;
+  };
+  /// Axes of extent 1 are dropped, and 63 others would overflow the element count.
+  static constexpr std::size_t most_axes = 63;
+
+  void merge_adjacent_axes();
+
+  const std::byte* origin_;
+  DType dtype_;
+  bool byte_swapped_;
+  std::int64_t size_ = 1;
+  std::int64_t repeats_ = 1;
+  std::size_t rank_ = 0;
+  std::array<Axis, most_axes> axes_;  ///< Innermost first.
+};
+
+}  // namespace tensorblame

@@ -1,0 +1,86 @@
+#include "kernels/summarize.h"
+
+#include <array>
+
+#include "kernels/cpu/scan.h"
+#include "kernels/decode.h"
+#include "kernels/float_mode.h"
+#include "kernels/layout.h"
+#include "kernels/parallel.h"
+#include "kernels/search.h"
+
+namespace tensorblame {
+namespace {
+
+// A tensor is cut into parts by its size alone, so any number of threads gives the same bits.
+constexpr std::int64_t most_parts = 64;
+constexpr std::int64_t part_granule = 1 << 16;
+
+/// Shorter rows are cheaper to pack together than to summarise one by one.
+constexpr std::int64_t shortest_direct_row = 512;
+
+Summary summarize_part(const Layout& layout, DType dtype, std::int64_t first, std::int64_t count) {
+  cpu::Scan scan;
+  if (layout.rows_are_dense() && layout.row_length() >= std::min(count, shortest_direct_row)) {
+    layout.for_each_row(first, count, [&](const std::byte* row, std::int64_t length) {
+      cpu::scan_run(row, length, dtype, scan);
+    });
+    return scan.summary;
+  }
+  alignas(64) std::array<std::byte, 16384> packed;
+  const auto capacity = static_cast<std::int64_t>(packed.size()) / itemsize(dtype);
+  for (std::int64_t done = 0; done < count; done += capacity) {
+    const std::int64_t batch = std::min(capacity, count - done);
+    layout.gather(first + done, batch, packed.data());
+    cpu::scan_run(packed.data(), batch, dtype, scan);
+  }
+  return scan.summary;
+}
+
+Summary summarize_layout(const Layout& layout, DType dtype, Threads threads) {
+  const std::int64_t size = layout.size();
+  if (size <= part_granule) return summarize_part(layout, dtype, 0, size);
+
+  const std::int64_t part_size = ((size - 1) / (most_parts * part_granule) + 1) * part_granule;
+  const std::int64_t parts = (size - 1) / part_size + 1;
+  std::array<Summary, most_parts> summaries;
+  parallel_for(threads, size * itemsize(dtype), parts, [&](std::int64_t part) {
+    const std::int64_t first = part * part_size;
+    summaries[part] = summarize_part(layout, dtype, first, std::min(part_size, size - first));
+  });
+  Summary total;
+  for (std::int64_t part = 0; part < parts; ++part) total.append(summaries[part]);
+  return total;
+}
+
+}  // namespace
+
+Summary summarize_unlocated(const View& view, Threads threads) {
+  const std::int64_t size = view.size();
+  if (size == 0) return {};
+  const IeeeScope ieee;
+  if (size == 1) return Summary::of(read_element(view, view.bytes()));
+
+  const bool dense = view.is_dense();
+  if (dense && size <= part_granule && !view.byte_swapped) {
+    cpu::Scan scan;
+    cpu::scan_run(view.bytes(), size, view.dtype, scan);
+    return scan.summary;
+  }
+  const Layout layout(view, Layout::Order::memory);
+  Summary summary = summarize_layout(layout, view.dtype, threads);
+  for (std::int64_t* count : {&summary.count, &summary.nan, &summary.pos_inf, &summary.neg_inf,
+                              &summary.zero, &summary.negative}) {
+    *count *= layout.repeats();
+  }
+  if (!dense) summary.first_bad = std::min<std::int64_t>(summary.first_bad, 0);
+  return summary;
+}
+
+Summary summarize(const View& view, Threads threads) {
+  Summary summary = summarize_unlocated(view, threads);
+  if (summary.first_bad >= 0) summary.first_bad = find_first(view, any_kind, summary.first_bad);
+  return summary;
+}
+
+}  // namespace tensorblame
