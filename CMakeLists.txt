@@ -23,6 +23,7 @@ if(TENSORBLAME_SANITIZE)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 # Compiled once, for both the shared library and the self-contained executable.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -34,6 +35,20 @@ target_compile_definitions(tensorblame_core PUBLIC TENSORBLAME_VERSION="${PROJEC
 # Neither flag changes a result. They let loops with sqrt and selects vectorise.
 target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-math)
 
+add_library(tensorblame SHARED)
+target_link_libraries(tensorblame PRIVATE tensorblame_core)
+target_link_options(tensorblame PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map" LINKER:-Bsymbolic-functions)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(tensorblame_cli ${cli_sources})
+set_target_properties(tensorblame_cli PROPERTIES OUTPUT_NAME tensorblame)
+target_link_libraries(tensorblame_cli PRIVATE tensorblame_core)
+tensorblame_embed(tensorblame_cli sitecustomize "${PROJECT_SOURCE_DIR}/src/cli/sitecustomize.py")
+
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
 if(TENSORBLAME_DEVELOPER)
   add_subdirectory(bench)
 endif()

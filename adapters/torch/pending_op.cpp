@@ -1,0 +1,159 @@
+#include "pending_op.h"
+
+#include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
+#include <dlfcn.h>
+
+#include "tensors.h"
+
+namespace tensorblame::pytorch {
+namespace {
+
+/// Python numbers reach an op as tensors of this sort.
+std::optional<double> wrapped_number(const at::TensorBase& tensor) {
+  if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || is_wrapper(tensor)) return std::nullopt;
+  if (tensor._is_zerotensor() || !tensor.is_cpu()) return 0;
+  const void* data = tensor.const_data_ptr();
+  switch (tensor.scalar_type()) {
+    case at::kDouble: return *static_cast<const double*>(data);
+    case at::kLong: return static_cast<double>(*static_cast<const std::int64_t*>(data));
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+void PendingOp::begin(const OpType* type, const Place& place) {
+  op = {.type = type, .place = place};
+  op.outside_autograd = place.module == nullptr && !c10::GradMode::is_enabled();
+  input_count_ = 0;
+  unreadable_ = nullptr;
+  updates_ = false;
+}
+
+Operand& PendingOp::next(std::vector<Operand>& operands, std::size_t& used,
+                         std::string_view argument, Access access) {
+  if (used == operands.size()) operands.emplace_back();
+  Operand& operand = operands[used++];
+  operand.buffer = nullptr;
+  operand.argument = argument;
+  operand.access = access;
+  operand.lost = false;
+  return operand;
+}
+
+bool PendingOp::resolve(const at::TensorBase& tensor, Operand& operand) {
+  const Readable readable = describe(tensor, operand);
+  op.packed |= readable == Readable::packed;
+  if (readable == Readable::no) unreadable_ = unreadable_kind(tensor);
+  return readable != Readable::no;
+}
+
+void PendingOp::read(const at::TensorBase& tensor, std::string_view argument, Access access) {
+  if (!tensor.defined()) return;
+  if (tensor._is_zerotensor()) return read_constant(0, argument);
+  if (const auto number = wrapped_number(tensor)) return read_constant(*number, argument);
+  if (resolve(tensor, next(inputs_, input_count_, argument, access))) {
+    held_.emplace_back(input_count_ - 1, tensor);
+    updates_ |= access == Access::updated;
+  } else {
+    --input_count_;
+    op.blind = true;
+  }
+}
+
+void PendingOp::read_constant(double value, std::string_view argument) {
+  next(inputs_, input_count_, argument, Access::read).constant = value;
+}
+
+void PendingOp::will_write(const at::TensorBase& tensor, std::string_view argument, Access access) {
+  if (!tensor.defined()) return;
+  if (access == Access::updated) read(tensor, argument, access);
+  written_.push_back({tensor, argument, access});
+}
+
+void PendingOp::prepare() {
+  op.inputs = {inputs_.data(), input_count_};
+  if (written_.empty() && !is_opaque(*op.type)) return;
+  // An out= tensor that is also an input is updated in place, and may even be reallocated.
+  for (const auto& [index, input] : held_) {
+    for (const Output& output : written_) {
+      if (output.access != Access::written || !input.is_alias_of(output.tensor)) continue;
+      inputs_[index].access = Access::updated;
+      updates_ = true;
+    }
+  }
+  if (updates_ || is_opaque(*op.type)) recorder::prepare(op);
+}
+
+void PendingOp::returned(const at::TensorBase& tensor, Access access) {
+  if (!tensor.defined() || tensor._is_zerotensor()) return;
+  // Some ops return an input, or a view of one, although their schema promises a new tensor.
+  for (const auto& [index, input] : held_) {
+    if (!is_wrapper(tensor) && input.is_alias_of(tensor)) return;
+  }
+  written_.push_back({tensor, "result", access});
+}
+
+bool PendingOp::keep_outputs_unwritten_since(std::uint64_t index) {
+  std::erase_if(written_, [&](const Output& output) {
+    Operand operand;
+    if (describe(output.tensor, operand) == Readable::no) return recorder::latest_op() > index;
+    const Buffer buffer = recorder::snapshot(*operand.buffer);
+    return buffer.writer.op > index && !buffer.blank;
+  });
+  return !written_.empty();
+}
+
+void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
+  if (failed) written_.clear();
+  std::size_t output_count = 0;
+  for (const Output& output : written_) {
+    Operand& operand = next(outputs_, output_count, output.argument, output.access);
+    if (!resolve(output.tensor, operand)) {
+      --output_count;
+    } else if (output.argument.starts_with("running_")) {
+      recorder::label(*operand.buffer, Role::statistic, nullptr);
+    } else if (output.argument != "result" && output.tensor.requires_grad() &&
+               output.tensor.is_leaf() && !output.tensor.is_view()) {
+      recorder::label(*operand.buffer, Role::weight, nullptr);
+    }
+  }
+  // Another thread, or the op itself, may have resized an input's storage or swapped its values.
+  for (const auto& [index, input] : held_) {
+    Operand& operand = inputs_[index];
+    if (operand.access == Access::read) operand.lost |= has_moved(input, operand);
+  }
+  if (unreadable_ != nullptr) recorder::note_unobserved(unreadable_, op.place.site);
+  if (unreadable_ == nullptr || output_count > 0) {
+    op.outputs = {outputs_.data(), output_count};
+    op.start = start;
+    op.duration = duration;
+    op.failed = failed;
+    op.threads = intra_op_threads();
+    recorder::record(op);
+  }
+  abandon();
+}
+
+void PendingOp::abandon() {
+  for (Operand& input : op.inputs) {
+    if (input.backup.capacity() > 64 << 10) input.backup = std::vector<std::byte>();
+  }
+  held_.clear();
+  written_.clear();
+}
+
+Threads intra_op_threads() {
+  // This entry point is in every OpenMP runtime, and is all that at::parallel_for compiles to.
+  using Parallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
+  static const auto parallel = reinterpret_cast<Parallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
+  if (parallel == nullptr) return {.count = 1};
+  // A team of the usual size is reused, where one of another size would be rebuilt.
+  const Threads::Pool pool = [](void (*work)(void*), void* context, unsigned /*count*/) {
+    parallel(work, context, at::get_num_threads(), 0);
+  };
+  return {static_cast<unsigned>(at::get_num_threads()), pool};
+}
+
+}  // namespace tensorblame::pytorch

@@ -1,0 +1,217 @@
+#include "tensors.h"
+
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
+
+#include <array>
+#include <optional>
+#include <unordered_map>
+
+#include "tensorblame/fork_safe_mutex.h"
+
+namespace tensorblame::pytorch {
+namespace {
+
+/// By name, because each release of PyTorch adds types.
+std::optional<DType> translate(c10::ScalarType type) {
+  static const auto table = [] {
+    using enum DType;
+    const std::unordered_map<std::string_view, DType> named{
+        {"Double", float64},       {"Float", float32},          {"Half", float16},
+        {"BFloat16", bfloat16},    {"Char", int8},              {"Short", int16},
+        {"Int", int32},            {"Long", int64},             {"Byte", uint8},
+        {"UInt16", uint16},        {"UInt32", uint32},          {"UInt64", uint64},
+        {"Bool", boolean},         {"ComplexHalf", complex32},  {"ComplexFloat", complex64},
+        {"ComplexDouble", complex128}, {"BComplex32", bcomplex32}, {"QInt8", int8},
+        {"QUInt8", uint8},         {"QInt32", int32}};
+    std::array<std::optional<DType>, c10::NumScalarTypes + 1> dtypes;
+    for (std::size_t i = 0; i < c10::NumScalarTypes; ++i) {
+      const std::string name = c10::toString(static_cast<c10::ScalarType>(i));
+      const auto found = named.find(name);
+      dtypes.at(i) = found != named.end() ? found->second : dtype_named("f" + name.substr(1));
+    }
+    return dtypes;
+  }();
+  return table[static_cast<std::size_t>(type)];
+}
+
+/// The buffer of each live storage. Weak references keep a freed storage's address from being
+/// reused while it is listed, and do not keep its data.
+class Buffers {
+ public:
+  static Buffers& instance() {
+    static auto* buffers = new Buffers;
+    return *buffers;
+  }
+
+  Buffer& of(const at::TensorBase& tensor, c10::StorageImpl* storage) {
+    std::unique_lock lock(mutex_);
+    Entry& entry = find_or_add(storage);
+    if (entry.names_checked == names_version_ || !tensor.requires_grad()) return entry.buffer;
+    entry.names_checked = names_version_;
+    const auto named = parameter_names_.find(tensor.unsafeGetTensorImpl());
+    if (named == parameter_names_.end() || !tensor.is_leaf()) return entry.buffer;
+    const Name* name = named->second;
+    lock.unlock();
+    recorder::label(entry.buffer, Role::weight, name);
+    return entry.buffer;
+  }
+
+  Buffer* find(c10::StorageImpl* storage) {
+    const std::scoped_lock lock(mutex_);
+    return entries_.contains(storage) ? &find_or_add(storage).buffer : nullptr;
+  }
+
+  void name_parameter(const c10::TensorImpl* tensor, const Name* name) {
+    const std::scoped_lock lock(mutex_);
+    parameter_names_[tensor] = name;
+    ++names_version_;
+  }
+
+  void forget() {
+    const std::scoped_lock lock(mutex_);
+    // Entries stay, since another thread may be inside an op that points at them.
+    for (auto& [storage, entry] : entries_) entry.is_stale = true;
+  }
+
+  std::atomic<int> keepers = 0;
+
+ private:
+  struct Entry {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    Buffer buffer;
+    std::uint64_t names_checked = 0;
+    bool is_stale = false;
+  };
+
+  Entry& find_or_add(c10::StorageImpl* storage) {
+    if (const auto found = entries_.find(storage); found != entries_.end()) {
+      Entry& entry = found->second;
+      if (std::exchange(entry.is_stale, false)) {
+        entry.buffer = {.name = entry.buffer.name, .role = entry.buffer.role};
+      }
+      return entry;
+    }
+    if (entries_.size() >= next_sweep_ && keepers == 0) {
+      std::erase_if(entries_, [](const auto& keyed) { return keyed.second.storage.expired(); });
+      next_sweep_ = entries_.size() * 2 + 256;
+    }
+    auto strong = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage);
+    Entry entry{c10::weak_intrusive_ptr<c10::StorageImpl>(strong)};
+    strong.release();  // Borrowed, as a second strong reference can need the GIL.
+    return entries_.emplace(storage, std::move(entry)).first->second;
+  }
+
+  std::mutex& mutex_ = fork_safe_mutex<Buffers>();
+  std::unordered_map<c10::StorageImpl*, Entry> entries_;
+  std::size_t next_sweep_ = 0;
+  std::unordered_map<const c10::TensorImpl*, const Name*> parameter_names_;
+  std::uint64_t names_version_ = 0;
+};
+
+/// This accessor never throws, and leaves copy-on-write storage shared.
+const std::byte* data_of(c10::StorageImpl* storage) {
+  return static_cast<const std::byte*>(storage->_mutable_data_ptr_no_checks().get());
+}
+
+bool describe_strided(const at::TensorBase& tensor, Operand& operand) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const std::optional<DType> dtype = translate(tensor.scalar_type());
+  if (!dtype || !impl.has_storage() || impl.has_symbolic_sizes_strides()) return false;
+  c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
+  const std::int64_t size = itemsize(*dtype);
+  View& view = operand.view;
+  view.dtype = *dtype;
+  operand.base = data_of(storage);
+  operand.capacity = static_cast<std::int64_t>(storage->nbytes());
+  if (impl.is_nested()) {
+    view = View(operand.base, *dtype, {operand.capacity / size});
+  } else {
+    const auto sizes = impl.sizes();
+    const auto strides = impl.strides();
+    view.shape.assign({sizes.data(), sizes.size()});
+    view.strides.resize(sizes.size());
+    std::int64_t last = impl.storage_offset();
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      view.strides[axis] = strides[axis] * size;
+      last += (sizes[axis] - 1) * strides[axis];
+    }
+    // Sharded training frees a tensor's storage and keeps its shape.
+    const bool is_backed = operand.base != nullptr && (last + 1) * size <= operand.capacity;
+    if (!is_backed && impl.numel() > 0) return false;
+    view.data = is_backed ? operand.base + impl.storage_offset() * size : operand.base;
+  }
+  operand.buffer = &Buffers::instance().of(tensor, storage);
+  return true;
+}
+
+}  // namespace
+
+bool is_wrapper(const at::TensorBase& tensor) {
+  using enum c10::DispatchKey;
+  constexpr c10::DispatchKeySet wrappers(
+      {Python, FuncTorchBatched, FuncTorchGradWrapper, Batched, Functionalize});
+  return tensor.key_set().has_any(wrappers);
+}
+
+Readable describe(const at::TensorBase& tensor, Operand& operand) {
+  if (is_wrapper(tensor) || !tensor.is_cpu() || tensor.is_mkldnn()) return Readable::no;
+  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  if (impl->is_sparse() || impl->is_sparse_compressed()) {
+    const at::Tensor values = impl->is_sparse()
+                                  ? static_cast<const at::SparseTensorImpl*>(impl)->values()
+                                  : static_cast<const at::SparseCsrTensorImpl*>(impl)->values();
+    return describe_strided(values, operand) ? Readable::packed : Readable::no;
+  }
+  if (!describe_strided(tensor, operand)) return Readable::no;
+  return impl->is_nested() ? Readable::packed : Readable::yes;
+}
+
+const Name* unreadable_kind(const at::TensorBase& tensor) {
+  if (is_wrapper(tensor)) return intern("fake tensors, or tensors of a subclass that hides its data");
+  if (!tensor.is_cpu()) {
+    return intern("tensors on the " + c10::DeviceTypeName(tensor.device().type(), true) + " device");
+  }
+  if (tensor.is_mkldnn()) return intern("tensors in the mkldnn layout");
+  if (!translate(tensor.scalar_type())) {
+    return intern(std::string("tensors of type ") + c10::toString(tensor.scalar_type()));
+  }
+  return intern("tensors with no memory behind them");
+}
+
+bool describe(c10::StorageImpl* storage, Operand& operand) {
+  operand.buffer = Buffers::instance().find(storage);
+  if (operand.buffer == nullptr || data_of(storage) == nullptr) return false;
+  const DType dtype = recorder::snapshot(*operand.buffer).dtype;
+  operand.base = data_of(storage);
+  operand.capacity = static_cast<std::int64_t>(storage->nbytes());
+  operand.view = View(operand.base, dtype, {operand.capacity / itemsize(dtype)});
+  return true;
+}
+
+bool has_moved(const at::TensorBase& tensor, const Operand& operand) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return impl.has_storage() && data_of(impl.unsafe_storage().unsafeGetStorageImpl()) != operand.base;
+}
+
+bool was_written(const at::TensorBase& tensor, bool allocating_counts) {
+  Operand operand;
+  if (describe(tensor, operand) == Readable::no) return false;
+  const Buffer buffer = recorder::snapshot(*operand.buffer);
+  return buffer.writer.op != 0 && buffer.dtype == operand.view.dtype &&
+ (allocating_counts || !buffer.blank);
+}
+
+void name_tensor(const at::TensorBase& tensor, const Name* name, Role role) {
+  if (role == Role::weight) Buffers::instance().name_parameter(tensor.unsafeGetTensorImpl(), name);
+  if (Operand operand; describe(tensor, operand) != Readable::no) {
+    recorder::label(*operand.buffer, role, name);
+  }
+}
+
+KeepBuffers::KeepBuffers() { ++Buffers::instance().keepers; }
+KeepBuffers::~KeepBuffers() { --Buffers::instance().keepers; }
+
+void forget_buffers() { Buffers::instance().forget(); }
+
+}  // namespace tensorblame::pytorch

@@ -1,0 +1,119 @@
+// What an adapter tells the recorder about a runtime's ops.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "tensorblame/place.h"
+#include "tensorblame/summary.h"
+
+namespace tensorblame {
+
+/// One output of one op in a process.
+struct ValueId {
+  std::uint64_t op = 0;  ///< From 1. 0 means that no recorded op wrote the value.
+  std::uint32_t slot = 0;
+
+  friend bool operator==(const ValueId&, const ValueId&) = default;
+};
+
+enum class Role : std::uint8_t { activation, weight, gradient, statistic };
+
+/// The places where a NaN or Inf does harm.
+enum class Result : std::uint8_t {
+  none,
+  loss,
+  gradient,
+  parameter,
+  statistic,
+  host,      ///< The value left the tensor runtime, for Python or a host program.
+  file,      ///< It was saved.
+  choice,    ///< An index was picked by comparing with it.
+  failure,   ///< An op that read it raised an error.
+  absorbed,  ///< No result yet, but a 16- or 8-bit overflow spoils whatever follows.
+  stall,     ///< A loss scaler skips every step, and no scale cures it.
+};
+
+class Taint;
+
+/// What is known of one allocation. The adapter keeps it for as long as the allocation lives, and
+/// only the recorder touches its fields.
+struct Buffer {
+  ValueId writer;
+  const Name* name = nullptr;
+  Role role = Role::activation;
+  Phase phase = Phase::forward;  ///< That of the last write.
+  DType dtype = DType::uint8;    ///< That of the last write.
+  bool seen = false;             ///< It has been written or scanned.
+  bool blank = false;  ///< It was allocated, and no op has written it since.
+  bool scratch = false;          ///< An op's own workspace, which may hold anything.
+  std::shared_ptr<Taint> taint;  ///< Where its NaN and Inf came from. Null if it has none.
+};
+
+enum class Access : std::uint8_t {
+  read,
+  written,
+  updated,    ///< Read and then written. The op lists it among its inputs and its outputs.
+  allocated,  ///< Handed out with whatever the memory held, and so not worth reading.
+};
+
+/// A tensor or a constant that an op reads or writes.
+struct Operand {
+  Buffer* buffer = nullptr;  ///< Null for a constant.
+  View view;
+  const std::byte* base = nullptr;  ///< Where the buffer's memory starts.
+  std::int64_t capacity = 0;        ///< Its size in bytes.
+  double constant = 0;
+  std::string_view argument;  ///< The parameter's name. It must outlive the op.
+  Access access = Access::read;
+
+  // Set by the recorder.
+  Summary summary;                ///< Of an output.
+  bool lost = false;              ///< An updated input whose old values are gone.
+  std::vector<std::byte> backup;  ///< Where `view` points if they were kept.
+};
+
+/// How an op's outputs follow from its inputs. See `op_type`.
+struct OpType;
+
+/// What a runtime knows of an op that the recorder's own table may not.
+enum class OpHint : std::uint8_t {
+  none,
+  elementwise,
+  opaque,  ///< A region of many ops whose insides were not seen.
+};
+
+/// The type for a name such as "aten::addmm". It lives as long as the process.
+const OpType* op_type(std::string_view name, OpHint hint = OpHint::none);
+
+/// Whether the op raises an error when it is given NaN or Inf.
+bool rejects_non_finite(const OpType& type);
+bool is_opaque(const OpType& type);
+
+struct Op {
+  const OpType* type = nullptr;
+  Place place;
+  std::span<Operand> inputs;
+  std::span<Operand> outputs;
+  std::uint64_t axes = 0;       ///< Bit i is set if the op works along axis i of its first input.
+  std::int64_t start = 0;       ///< From `now()`.
+  std::int64_t duration = 0;    ///< In nanoseconds.
+  bool failed = false;          ///< It raised an error, and has no outputs.
+  bool blind = false;           ///< It also read tensors that could not be observed.
+  bool packed = false;  ///< Some operand is the bare values of a sparse or nested tensor.
+  bool outside_autograd = false;  ///< In no module and with gradients off, as a manual update is.
+  Threads threads{.count = 1};
+
+  // Set by the recorder.
+  std::uint64_t index = 0;
+  std::int64_t step = 0;
+};
+
+/// Nanoseconds on a clock that never goes back.
+std::int64_t now();
+
+}  // namespace tensorblame

@@ -1,0 +1,45 @@
+// Where in a program something happened.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tensorblame {
+
+/// Interned text. Equal texts share one `Name`, so pointers compare and hash for them.
+struct Name {
+  std::uint32_t id = 0;  ///< From 1, in order of creation.
+  std::string text;
+};
+
+/// An interned source line.
+struct Site {
+  std::uint32_t id = 0;  ///< From 1, in order of creation.
+  const Name* file = nullptr;
+  const Name* function = nullptr;
+  std::uint32_t line = 0;
+};
+
+/// Both are thread-safe, and their results live as long as the process.
+const Name* intern(std::string_view text);
+const Site* intern(std::string_view file, std::uint32_t line, std::string_view function);
+
+inline std::string_view text_of(const Name* name) {
+  return name != nullptr ? std::string_view(name->text) : std::string_view();
+}
+
+enum class Phase : std::uint8_t { forward, backward, optimizer, input };
+
+std::string_view name(Phase phase);
+
+/// Any pointer may be null.
+struct Place {
+  const Site* site = nullptr;    ///< The user's own line. In backward, that of the forward op.
+  const Site* detail = nullptr;  ///< The line in a library or custom backward that ran the op.
+  const Name* module = nullptr;
+  const Name* node = nullptr;  ///< The backward function, such as "SqrtBackward0".
+  Phase phase = Phase::forward;
+};
+
+}  // namespace tensorblame

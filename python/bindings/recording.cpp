@@ -1,0 +1,84 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "frames.h"
+#include "module_names.h"
+#include "python_host.h"
+#include "record/environment.h"
+#include "record/launch.h"
+#include "report/verdict_report.h"
+#include "source/trace_folder.h"
+
+namespace nb = nanobind;
+namespace fs = std::filesystem;
+
+namespace tensorblame::python {
+namespace {
+
+void describe_stack(const std::vector<fs::path>& framework_folders, const fs::path& standard_library,
+                    const fs::path& checkpoint_file, bool is_spawned, nb::handle module_call,
+                    nb::handle backward_call) {
+  StackRules rules{{},
+                   standard_library / "",
+                   checkpoint_file, is_spawned,
+                   module_call.inc_ref().ptr(),
+                   backward_call.inc_ref().ptr()};
+  for (const fs::path& folder : framework_folders) rules.framework_folders.push_back(folder / "");
+  become_host(std::move(rules));
+}
+
+}  // namespace
+
+void bind_recording(nb::module_& module) {
+  const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<Launch>(module, "Launch")
+      .def(
+          "__init__",
+          [](Launch* self, const std::optional<fs::path>& folder, bool stop,
+             const std::vector<fs::path>& command) {
+            new (self) Launch(folder, {.stop_at_fault = stop}, {command.begin(), command.end()});
+            recorder::start(self->settings());
+          },
+          nb::arg("folder").none(), nb::arg("stop"), nb::arg("command"))
+      .def_prop_ro("trace", [](const Launch& self) { return self.settings().trace; })
+      .def_prop_ro("environment",
+                   [](const Launch& self) {
+                     std::vector<std::pair<std::string, fs::path>> variables;
+                     for (const auto& variable : to_environment(self.settings())) {
+                       variables.emplace_back(variable);
+                     }
+                     return variables;
+                   })
+      .def(
+          "finish",
+          [](Launch& self, bool failed) {
+            recorder::finish(self.settings().trace);
+            self.finish({.exit_status = failed ? 1 : 0});
+          },
+          nb::arg("failed"), without_gil);
+
+  module.def(
+      "verdict_json",
+      [](const std::optional<fs::path>& trace) {
+        return verdict_json(make_verdict(
+            std::make_shared<Trace>(Trace::open(trace ? *trace : latest_trace_folder()))));
+      },
+      nb::arg("trace").none(), without_gil);
+  module.def("is_recording", recorder::active);
+  module.def("start_from_environment", recorder::start_from_environment);
+  module.def("leave_notice", [](const fs::path& trace, const nb::str& text) {
+    leave_notice(trace, to_utf8(text.ptr()));
+  });
+  module.def("describe_stack", describe_stack, nb::arg("framework_folders"),
+             nb::arg("standard_library"), nb::arg("checkpoint_file"), nb::arg("is_spawned"), nb::arg("module_call"),
+             nb::arg("backward_call"));
+  module.def("describe_modules", [](nb::handle module_class, std::uintptr_t name_tensor) {
+    set_module_class(module_class.ptr(), std::bit_cast<NameTensor>(name_tensor));
+  });
+}
+
+}  // namespace tensorblame::python

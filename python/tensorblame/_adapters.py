@@ -1,0 +1,42 @@
+"""Attaches an adapter to each runtime that the program uses, for as long as it is recorded."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import ModuleType
+
+from tensorblame import _core
+from tensorblame._imports import when_imported
+
+_TORCH_HOOKS = "tensorblame._torch.hooks"
+
+
+def _attach_torch(_: ModuleType) -> None:
+    if not _core.is_recording():
+        return
+    try:
+        from tensorblame._torch import hooks
+
+        hooks.attach()
+    except Exception as error:  # Whatever went wrong, the program itself must still run.
+        print(f"tensorblame: not recording PyTorch: {error}", file=sys.stderr)
+        if trace := os.environ.get("TENSORBLAME_TRACE"):
+            _core.leave_notice(trace, f"PyTorch: {str(error).splitlines()[0]}")
+
+
+def _attach_safetensors(module: ModuleType) -> None:
+    if hooks := sys.modules.get(_TORCH_HOOKS):
+        hooks.hook_safetensors(module)
+
+
+def attach() -> None:
+    when_imported("torch", _attach_torch)
+    # Asked for here, because this may be the very module that first imports torch.
+    when_imported("safetensors.torch", _attach_safetensors)
+
+
+def detach_if_idle() -> None:
+    hooks = sys.modules.get(_TORCH_HOOKS)
+    if hooks is not None and not _core.is_recording():
+        hooks.detach()

@@ -1,0 +1,41 @@
+"""Arrays that the buffer protocol and DLPack's C interface do not cover."""
+
+import sys
+from typing import Any, NamedTuple
+
+from tensorblame._core import Error
+
+
+class Memory(NamedTuple):
+    owner: object
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+def describe(array: Any) -> object:
+    """Return a `Memory` or a DLPack capsule."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        if array.device.type != "cpu" or array.layout != torch.strided or array.is_nested:
+            raise Error(f"cannot read a {array.layout} tensor on {array.device}")
+        tensor = array.detach().resolve_neg()
+        if tensor.numel() and not tensor.data_ptr():
+            raise Error("the tensor has no memory behind it")
+        strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return Memory(tensor, tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(array, numpy.ndarray | numpy.generic):
+        # The dtypes of ml_dtypes, such as bfloat16, speak neither protocol.
+        values = numpy.asarray(array)
+        return Memory(values, values.ctypes.data, values.dtype.name, values.shape, values.strides)
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(
+            f"expected an array that speaks DLPack or the buffer protocol, not {type(array).__name__}"
+        )
+    try:
+        return array.__dlpack__(max_version=(1, 0))
+    except TypeError:  # The producer predates DLPack 1.0.
+        return array.__dlpack__()

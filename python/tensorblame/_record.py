@@ -1,0 +1,74 @@
+"""Recording from inside a program."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from tensorblame import _adapters, _core
+
+
+def why(trace: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """Return what `tensorblame why --json` prints, by default for the latest run."""
+    import json  # Not at the top: this package is imported as every recorded Python starts.
+
+    verdict: dict[str, Any] = json.loads(_core.verdict_json(trace))
+    return verdict
+
+
+class Recording:
+    """The context manager that `record` returns."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, stop: bool) -> None:
+        self._requested = path
+        self._stop = stop
+        self._launch: _core.Launch | None = None
+        self._outer_environment: dict[str, str | None] = {}
+        self._pid = os.getpid()
+
+    @property
+    def path(self) -> os.PathLike[str]:
+        """The trace's folder."""
+        if self._launch is None:
+            raise _core.Error("the recording has not started: use it in a `with` statement")
+        return self._launch.trace
+
+    def why(self) -> dict[str, Any]:
+        """Return the verdict so far."""
+        return why(self.path)
+
+    def __enter__(self) -> Recording:
+        self._launch = _core.Launch(self._requested, self._stop, sys.orig_argv)
+        # Processes that start inside the block are recorded too.
+        for name, value in self._launch.environment:
+            self._outer_environment[name] = os.environ.get(name)
+            os.environ[name] = os.fspath(value)
+        try:
+            _adapters.attach()
+        except BaseException as error:  # Ctrl-C while the adapter builds.
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._launch is None or os.getpid() != self._pid:
+            return
+        for name, value in self._outer_environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        try:
+            self._launch.finish(failed=error_type is not None)
+        finally:
+            _adapters.detach_if_idle()
+
+
+def record(path: str | os.PathLike[str] | None = None, *, stop: bool = False) -> Recording:
+    """Do for a `with` block what `tensorblame run` does for a program.
+
+    `path` is a new folder for the trace, by default one under ./.tensorblame. With `stop`, the
+    first fault raises SystemExit.
+    """
+    return Recording(path, stop)

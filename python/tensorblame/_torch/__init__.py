@@ -1,0 +1,1 @@
+"""The Python side of the PyTorch adapter. Nothing here runs per op."""

@@ -1,0 +1,98 @@
+"""Compiles the adapter against the user's own torch, once, into a cache."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from tensorblame import _core
+
+_PACKAGE = Path(_core.__file__).parent
+_SOURCES = _PACKAGE / "adapters" / "torch"
+_TORCH = Path(torch.__file__).parent
+_OLDEST_TORCH = (2, 10)
+
+
+def _cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("TENSORBLAME_CACHE") or Path(home, "tensorblame"))
+
+
+def _file_name() -> str:
+    """Differs whenever anything that the binary depends on does."""
+    build = (torch.__version__, torch.version.git_version, torch.compiled_with_cxx11_abi())
+    digest = hashlib.sha256(repr((build, platform.machine(), platform.libc_ver())).encode())
+    for source in sorted([*_SOURCES.iterdir(), *(_PACKAGE / "include/tensorblame").iterdir()]):
+        digest.update(source.read_bytes())
+    return f"torch-{torch.__version__}-{digest.hexdigest()[:16]}.so"
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    raise _core.Error(
+        f"found no C++ compiler ({chosen[0] if chosen else 'c++, g++ or clang++'}) to build the "
+        "adapter with. Install one with C++20, as in `apt install g++`, or point CXX at one."
+    )
+
+
+def _compile(target: Path) -> None:
+    compiler = _compiler()
+    print(
+        f"tensorblame: building the adapter for torch {torch.__version__}, once...", file=sys.stderr
+    )
+    partial = target.with_suffix(".partial")
+    command = [
+        *compiler,
+        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility-inlines-hidden"),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *("-I", str(_PACKAGE / "include"), "-isystem", str(_TORCH / "include")),
+        *("-I", str(_SOURCES), "-x", "c++", "-", "-o", str(partial)),
+        *("-L", str(_PACKAGE / "lib"), "-L", str(_TORCH / "lib")),
+        *("-ltensorblame", "-ltorch_cpu", "-lc10", "-ldl"),
+    ]
+    # As one unit, so that torch's headers are parsed once.
+    unit = "".join(f'#include "{source.name}"\n' for source in sorted(_SOURCES.glob("*.cpp")))
+    result = subprocess.run(
+        command, input=unit, capture_output=True, text=True, errors="replace", cwd=target.parent
+    )
+    if result.returncode != 0:
+        raise _core.Error(
+            f"{compiler[0]} could not build the adapter for torch {torch.__version__}. It needs "
+            f"C++20 (GCC 11 or Clang 14); CXX chooses the compiler.\n{result.stderr[-3000:]}"
+        )
+    partial.rename(target)
+
+
+@contextmanager
+def built_adapter() -> Iterator[Path]:
+    """Yield the adapter's path. Of several processes that start at once, one builds it."""
+    if torch.__version__ < _OLDEST_TORCH:
+        raise _core.Error(f"torch {torch.__version__} is too old: install 2.10 or later.")
+    target = _cache_folder().absolute() / _file_name()
+    if not target.exists():
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            lock = target.with_suffix(".lock").open("w")
+        except OSError:  # A container with a read-only home.
+            with tempfile.TemporaryDirectory() as folder:
+                _compile(Path(folder, target.name))
+                yield Path(folder, target.name)
+            return
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                _compile(target)
+    yield target

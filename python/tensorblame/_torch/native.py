@@ -1,0 +1,32 @@
+"""The functions of adapters/torch/entry_points.cpp."""
+
+import ctypes
+from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p
+from typing import Any
+
+from tensorblame._torch.build import built_adapter
+
+with built_adapter() as _path:
+    _library = ctypes.PyDLL(str(_path))
+
+
+def _function(name: str, *parameters: Any, returns: Any = None) -> Any:
+    function = _library[f"tensorblame_{name}"]
+    function.argtypes, function.restype = parameters, returns
+    return function
+
+
+attach = _function("attach")
+detach = _function("detach")
+name_tensor_address = ctypes.cast(_function("name_tensor"), c_void_p).value or 0
+reach_loss = _function("reach_loss", c_void_p)
+reach_file = _function("reach_file", c_void_p)
+save_storage = _function("save_storage", c_void_p)
+send = _function("send", c_void_p)
+expect_steps = _function("expect_steps")
+expect_scaled_gradients = _function("expect_scaled_gradients")
+step_needs_checking = _function("step_needs_checking", returns=c_bool)
+check_update = _function("check_update", c_void_p, c_void_p, c_char_p)
+complete_step = _function("complete_step")
+enter_region = _function("enter_region", POINTER(c_void_p), c_size_t, c_size_t, returns=c_void_p)
+leave_region = _function("leave_region", c_void_p, POINTER(c_void_p), c_size_t, c_bool)

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <tuple>
+
+#include "analysis/blame/lineage.h"
+
+namespace tensorblame {
+
+/// Gathers the births of one cause, op and line into one finding, so that a mask written on every
+/// step of a long run takes one entry.
+class Casebook {
+ public:
+  /// `publish` gets each finding when it is new, when it changes, and as its count doubles.
+  explicit Casebook(std::function<void(const Finding&)> publish) : publish_(std::move(publish)) {}
+
+  void born(const Origin& origin);
+  void absorbed(const Origin& origin, const Name* by);
+
+  /// Returns the finding if it has only now stopped being harmless.
+  const Finding* harmed(const Link& link, const Harm& harm, Outcome outcome);
+
+  /// Returns the id of the finding that holds the value's path.
+  std::uint32_t sent(const Link& link);
+
+  /// Publishes the counts that have changed.
+  void flush();
+
+ private:
+  struct Case {
+    Finding finding;
+    std::uint64_t last_harmful_birth = 0;
+    bool changed = false;
+  };
+  using Key = std::tuple<const Name*, const Site*, const Site*, const Name*, Cause, bool>;
+
+  Case& case_of(const Origin& origin, bool sent = false);
+  bool follows_from_a_fault(const Hop& birth) const;
+  void count(Case& entry, std::int64_t step);
+  void publish(Case& entry);
+
+  std::function<void(const Finding&)> publish_;
+  std::map<Key, Case> cases_;
+};
+
+}  // namespace tensorblame

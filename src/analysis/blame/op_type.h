@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "tensorblame/event.h"
+
+namespace tensorblame {
+
+/// Which input elements an output element is computed from.
+enum class Flow : std::uint8_t {
+  whole,        ///< Any of them, as far as is known.
+  elementwise,  ///< Those at the same index, with broadcasting.
+  where,        ///< As elementwise, but a true condition takes the first value, else the second.
+  masked_fill,  ///< As elementwise, but a true condition takes the second value, else the first.
+  rows,         ///< Those along `Op::axes`.
+  matmul,       ///< A row of the left factor and a column of the right.
+  concat,       ///< One element of one input, laid end to end along `Op::axes`.
+};
+
+/// What an op does with a NaN or Inf that it reads.
+enum class Effect : std::uint8_t {
+  maps,         ///< Computes with it. A mask is still a mask afterwards.
+  moves,        ///< Copies, casts, selects or fills.
+  accumulates,  ///< Mixes it into other elements, which no mask is meant for.
+  chooses,      ///< Picks an index by comparing with it.
+  allocates,
+  imports,
+  exports,
+  unscales,  ///< A loss scaler's check of the gradients.
+  opaque,
+};
+
+struct OpType {
+  const Name* name;
+  std::string stem;
+  Flow flow;
+  Effect effect;
+  bool later_outputs_are_scratch = false;
+  bool rejects_non_finite = false;
+};
+
+/// An op's name without its namespace, case and decoration: "aten::_foreach_div_" gives "div".
+std::string op_stem(std::string_view name);
+
+/// Whether `word` is among the space-separated `words`.
+bool is_one_of(std::string_view word, std::string_view words);
+
+}  // namespace tensorblame

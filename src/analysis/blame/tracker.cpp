@@ -1,0 +1,287 @@
+#include "analysis/blame/tracker.h"
+
+#include <algorithm>
+
+#include "analysis/blame/birth.h"
+#include "analysis/blame/op_type.h"
+#include "kernels/decode.h"
+#include "kernels/summarize.h"
+
+namespace tensorblame {
+namespace {
+
+/// Old values are kept to be quoted if they are this few, and to be traced if they are suspect.
+constexpr std::int64_t largest_routine_backup = 16 << 10;
+constexpr std::int64_t largest_suspect_backup = 16 << 20;
+
+/// Larger tensors from outside are read only where an op uses them: they may be mapped data sets.
+constexpr std::int64_t largest_inspected = 1 << 24;
+
+bool is_tainted(const Operand& operand) {
+  return operand.buffer != nullptr && operand.buffer->taint != nullptr;
+}
+
+bool holds_open_suspect(const Operand& operand) {
+  return is_tainted(operand) &&
+         std::ranges::any_of(operand.buffer->taint->strands(), [](const Strand& strand) {
+           const Origin& origin = *strand.lineage->origin;
+           return origin.cause != Cause::deliberate && !origin.reached;
+         });
+}
+
+bool is_narrow(DType dtype) { return is_float(dtype) && itemsize(dtype) <= 2; }
+
+/// Whether a value that was not computed by accident still counts at this result.
+bool counts_at(const Link& link, const Harm& harm) {
+  const Result result = harm.result;
+  const bool leaves = result == Result::host || result == Result::file;
+  const bool trains = result == Result::loss || result == Result::gradient;
+  switch (link.origin->cause) {
+    case Cause::deliberate:
+      if (harm.kind != kind_nan) return trains;
+      return leaves ? link.accumulated : trains || link.computed;
+    case Cause::unwritten:
+      // Parameters and caches are filled piece by piece, and may be saved half full.
+      return trains || link.computed || result == Result::host;
+    default: return true;
+  }
+}
+
+}  // namespace
+
+void Tracker::prepare(Op& op) {
+  for (Operand& input : op.inputs) {
+    // An opaque region may free or overwrite any of its inputs.
+    const bool opaque = is_opaque(*op.type);
+    if (input.buffer == nullptr || (input.access != Access::updated && !opaque)) continue;
+    inspect(op, input);
+    const Extent extent = extent_of(input);
+    const std::int64_t limit = opaque || is_patched(op, input)                ? 0
+                               : holds_open_suspect(input)          ? largest_suspect_backup
+                               : op.place.phase == Phase::optimizer ? 0
+                                                                    : largest_routine_backup;
+    input.lost = extent.end - extent.begin > limit;
+    if (input.lost) continue;
+    input.backup.assign(input.base + extent.begin, input.base + extent.end);
+    const std::int64_t offset = input.view.bytes() - input.base;
+    input.base = input.backup.data() - extent.begin;
+    input.view.data = input.base + offset;
+  }
+}
+
+void Tracker::observe(const Op& op) {
+  bool reads_taint = false;
+  for (const Operand& input : op.inputs) {
+    if (input.buffer == nullptr) continue;
+    if (!input.buffer->seen) inspect(op, input);
+    reads_taint |= input.buffer->taint != nullptr;
+  }
+  const Effect effect = op.type->effect;
+  const Result result = op.failed && op.type->rejects_non_finite ? Result::failure
+                        : effect == Effect::exports ? Result::host
+                        : effect == Effect::chooses ? Result::choice
+                                                    : Result::none;
+  if (result != Result::none && (reads_taint || result == Result::host)) {
+    for (const Operand& input : op.inputs) reach(op, input, result, op.type->name);
+  }
+  if (reads_taint && effect == Effect::unscales) check_loss_scale(op);
+  if (reads_taint) note_absorption(op);
+  if (effect == Effect::moves) check_saturation(op);
+  write_outputs(op);
+}
+
+void Tracker::write_outputs(const Op& op) {
+  const Effect effect = op.type->effect;
+  const auto is_scratch = [&](std::size_t slot) {
+    return slot > 0 && op.type->later_outputs_are_scratch;
+  };
+  // All outputs are explained before any is changed, since they may share buffers with inputs.
+  std::vector<std::pair<std::size_t, Strand>> strands;
+  for (std::size_t slot = 0; slot < op.outputs.size(); ++slot) {
+    const Operand& output = op.outputs[slot];
+    if (output.summary.non_finite() == 0 || is_scratch(slot)) continue;
+    if (effect == Effect::allocates || effect == Effect::imports) continue;
+    const Adopt adopt_input = [&](const Operand& input) {
+      adopt(op, input, summarize_unlocated(input.view));
+    };
+    for (Strand& strand : attribute(op, output, adopt_input)) {
+      strands.emplace_back(slot, std::move(strand));
+    }
+  }
+
+  for (std::size_t slot = 0; slot < op.outputs.size(); ++slot) {
+    const Operand& output = op.outputs[slot];
+    Buffer& buffer = *output.buffer;
+    const bool is_bad = output.summary.non_finite() > 0;
+    if (buffer.taint != nullptr && fills_buffer(output) && !(is_bad && is_patched(op, output))) {
+      buffer.taint = nullptr;
+    }
+    if (effect == Effect::imports && is_bad) adopt(op, output, output.summary);
+    buffer.seen = true;
+    buffer.blank = effect == Effect::allocates;
+    buffer.scratch = is_scratch(slot);
+    if (effect == Effect::allocates && can_be_non_finite(output.view.dtype)) {
+      const Lineage lineage =
+          begin_lineage(make_origin(Cause::unwritten, make_hop(op, output, kind_nan, {})));
+      add_strand(buffer, {any_kind, lineage, {Extent{}}});
+      if (is_bad) note_birth(op, lineage, false);
+    }
+  }
+  if (strands.empty()) return;
+
+  bad_update_ |= op.place.phase == Phase::backward || op.place.phase == Phase::optimizer;
+  for (auto& [slot, strand] : strands) {
+    note_birth(op, strand.lineage, slot == 0);
+    add_strand(*op.outputs[slot].buffer, std::move(strand));
+  }
+  for (const Operand& output : op.outputs) {
+    const Role role = output.buffer->role;
+    if (output.summary.non_finite() > 0 && (role == Role::weight || role == Role::statistic)) {
+      reach(op, output, role == Role::weight ? Result::parameter : Result::statistic, op.type->name);
+    }
+  }
+}
+
+/// Reads a tensor that no recorded op wrote, the first time that one reads it.
+void Tracker::inspect(const Op& op, const Operand& tensor) {
+  if (std::exchange(tensor.buffer->seen, true)) return;
+  tensor.buffer->dtype = tensor.view.dtype;
+  if (can_be_non_finite(tensor.view.dtype) && tensor.view.size() <= largest_inspected) {
+    adopt(op, tensor, summarize_unlocated(tensor.view));
+  }
+}
+
+void Tracker::adopt(const Op& op, const Operand& tensor, const Summary& summary) {
+  for (const Kind kind : all_kinds) {
+    if (count_of(summary, kind) == 0) continue;
+    const Lineage lineage = kind == kind_nan && escaped_nan_ != nullptr
+                                ? escaped_nan_
+                                : begin_lineage(found_origin(op, tensor, summary, kind));
+    note_birth(op, lineage, false);
+    add_strand(*tensor.buffer, {kind, lineage, {extent_of(tensor)}});
+  }
+}
+
+void Tracker::note_birth(const Op& op, const Lineage& lineage, bool is_first_output) {
+  Origin& origin = *lineage->origin;
+  if (std::exchange(origin.observed, true)) return;
+  const Hop& birth = origin.birth;
+  origin.excused = gradients_are_scaled_ && birth.place.phase == Phase::backward;
+  listener_.born(origin);
+  // Later outputs are statistics saved for backward, which the forward result does not depend on.
+  if (origin.cause == Cause::overflow && is_narrow(birth.dtype) && is_first_output &&
+      birth.place.phase == Phase::forward) {
+    listener_.harmed(*lineage, {Result::absorbed, birth.kind, nullptr, nullptr, op.place, op.step},
+                     Outcome::fault);
+  }
+}
+
+void Tracker::note_absorption(const Op& op) {
+  if (op.outputs.empty() || !is_float(op.outputs[0].view.dtype)) return;
+  const Summary& result = op.outputs[0].summary;
+  if (result.non_finite() > 0 || result.count == 0) return;
+  for (const Operand& input : op.inputs) {
+    if (!is_tainted(input) || !fills_buffer(input)) continue;
+    for (const Strand& strand : input.buffer->taint->strands()) {
+      const Origin& origin = *strand.lineage->origin;
+      if (origin.cause != Cause::unwritten) listener_.absorbed(origin, op.type->name);
+    }
+  }
+}
+
+/// Some 8-bit formats clamp where others overflow, which leaves no NaN or Inf to follow.
+void Tracker::check_saturation(const Op& op) {
+  if (op.outputs.size() != 1 || op.inputs.size() != 1 || op.inputs[0].buffer == nullptr) return;
+  const Operand& output = op.outputs[0];
+  const View& input = op.inputs[0].view;
+  const DType dtype = output.view.dtype;
+  if (!is_float(dtype) || itemsize(dtype) != 1 || output.summary.non_finite() > 0) return;
+  if (output.summary.abs_max() != largest_finite(dtype) || op.inputs[0].lost) return;
+  const Summary source = summarize_unlocated(input, op.threads);
+  // Up to half a step above the largest value is only rounding.
+  if (!(source.abs_max() > largest_finite(dtype) * (1 + 1.0 / 28))) return;
+  Hop hop = make_hop(op, output, source.max == source.abs_max() ? kind_pos_inf : kind_neg_inf, {});
+  Dims whole = input.shape;
+  std::ranges::fill(whole, -1);
+  hop.readings = {{intern(op.inputs[0].argument), nullptr, input.dtype, false, whole, source}};
+  note_birth(op, begin_lineage(make_origin(Cause::overflow, std::move(hop))), true);
+}
+
+/// The op's first input is a gradient, and its last is the inverse of the scale.
+void Tracker::check_loss_scale(const Op& op) {
+  const Operand& gradient = op.inputs.front();
+  if (!is_tainted(gradient)) return;
+  for (const Strand& strand : gradient.buffer->taint->strands()) {
+    strand.lineage->origin->excused = true;
+    listener_.absorbed(*strand.lineage->origin, op.type->name);
+  }
+  const View& inverse = op.inputs.back().view;
+  constexpr double hopeless = 1024;
+  if (inverse.size() == 1 && read_element(inverse, inverse.bytes()) >= hopeless) {
+    reach(op, gradient, Result::stall, op.type->name);
+  }
+}
+
+void Tracker::reach(const Op& op, const Operand& tensor, Result result, const Name* by) {
+  if (tensor.buffer == nullptr || tensor.buffer->scratch) return;
+  if (!can_be_non_finite(tensor.view.dtype)) return;
+  if (result == Result::host && tensor.buffer->blank && op.type->stem == "resolve_conj") {
+    // NumPy is being handed a buffer to fill. What it writes will be data from outside.
+    tensor.buffer->taint = nullptr;
+    tensor.buffer->seen = false;
+    return;
+  }
+  inspect(op, tensor);
+  // Code outside the runtime may have written a clean tensor, so small ones are read regardless.
+  if (!is_tainted(tensor) && tensor.view.size() > 4096) return;
+
+  std::vector<std::pair<Lineage, Kind>> found;
+  const auto collect = [&](const Lineage& lineage, Kind kind) {
+    if (std::ranges::count(found, std::pair(lineage, kind)) == 0) found.emplace_back(lineage, kind);
+  };
+  const Kinds kinds = result == Result::choice ? Kinds{kind_nan} : any_kind;
+  if (!for_each_lineage(tensor, tensor.view, kinds, collect)) {
+    adopt(op, tensor, summarize_unlocated(tensor.view));
+    for_each_lineage(tensor, tensor.view, kinds, collect);
+  }
+  for (const auto& [lineage, kind] : found) {
+    const Harm harm{result, kind, tensor.buffer->name, by, op.place, op.step};
+    if (!counts_at(*lineage, harm)) continue;
+    note_birth(op, lineage, false);
+    judge(lineage, harm);
+  }
+}
+
+void Tracker::judge(Lineage lineage, const Harm& harm) {
+  const Origin& origin = *lineage->origin;
+  const Result result = harm.result;
+  const bool leaves = result == Result::host || result == Result::file;
+  if (origin.excused && (leaves || result == Result::loss || result == Result::failure)) return;
+  // A buffer of log-probabilities holds -Inf as a matter of course.
+  if (result == Result::statistic && origin.cause == Cause::pole && harm.kind == kind_neg_inf) return;
+  if (leaves && origin.cause == Cause::outside && !lineage->computed && !origin.reached) {
+    return listener_.harmed(*lineage, harm, Outcome::fault_if_traced);
+  }
+  if (origin.cause == Cause::deliberate && harm.kind != kind_nan) {
+    Origin born = make_origin(Cause::mishandled_mask, lineage->latest());
+    born.mask = origin.birth;
+    born.observed = true;
+    lineage = begin_lineage(std::move(born));
+  }
+  lineage->origin->reached = true;
+  if (result == Result::host && harm.kind == kind_nan && escaped_nan_ == nullptr) {
+    escaped_nan_ = lineage;
+  }
+  listener_.harmed(*lineage, harm, Outcome::fault);
+}
+
+void Tracker::send(const Operand& tensor) {
+  if (!is_tainted(tensor)) return;
+  Lineage culprit;
+  for_each_lineage(tensor, tensor.view, any_kind, [&](const Lineage& lineage, Kind /*kind*/) {
+    if (culprit == nullptr || is_more_suspect(*lineage->origin, *culprit->origin)) culprit = lineage;
+  });
+  if (culprit != nullptr) listener_.sent(*culprit, fingerprint(summarize_unlocated(tensor.view)));
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <utility>
+
+#include "analysis/blame/attribution.h"
+
+namespace tensorblame {
+
+/// Follows every NaN and Inf from its birth, and tells a listener what becomes of it.
+///
+/// An op whose outputs are finite, and whose inputs hold nothing bad, costs a few comparisons.
+/// It is not thread-safe.
+class Tracker {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void born(const Origin& origin) = 0;
+    virtual void absorbed(const Origin& origin, const Name* by) = 0;
+    virtual void harmed(const Link& link, const Harm& harm, Outcome outcome) = 0;
+    virtual void sent(const Link& link, std::uint64_t fingerprint) = 0;
+  };
+
+  explicit Tracker(Listener& listener) : listener_(listener) {}
+
+  /// Before an op that updates inputs in place: keeps their old values where those may be needed.
+  void prepare(Op& op);
+
+  /// After an op, once its outputs have their summaries.
+  void observe(const Op& op);
+
+  /// `tensor` has become a result. `op` says where, and `by` who took it.
+  void reach(const Op& op, const Operand& tensor, Result result, const Name* by);
+
+  /// `tensor` is going to another process.
+  void send(const Operand& tensor);
+
+  /// From now on, what overflows in backward is a loss scaler's business.
+  void expect_scaled_gradients() { gradients_are_scaled_ = true; }
+
+  /// Whether backward or an optimizer has written a bad value since this was last asked.
+  bool take_bad_update() { return std::exchange(bad_update_, false); }
+
+  /// Forgets what it has learnt of the program, for a new recording.
+  void reset() {
+    escaped_nan_ = nullptr;
+    gradients_are_scaled_ = bad_update_ = false;
+  }
+
+ private:
+  void inspect(const Op& op, const Operand& tensor);
+  void adopt(const Op& op, const Operand& tensor, const Summary& summary);
+  void note_birth(const Op& op, const Lineage& lineage, bool is_first_output);
+  void note_absorption(const Op& op);
+  void check_saturation(const Op& op);
+  void check_loss_scale(const Op& op);
+  void write_outputs(const Op& op);
+  void judge(Lineage lineage, const Harm& harm);
+
+  Listener& listener_;
+  Lineage escaped_nan_;  ///< The first harmful NaN that left for the host, and may come back.
+  bool gradients_are_scaled_ = false;
+  bool bad_update_ = false;
+};
+
+}  // namespace tensorblame

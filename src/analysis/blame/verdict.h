@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "source/trace.h"
+
+namespace tensorblame {
+
+/// A finding, and the process that it is about.
+struct Entry {
+  Finding finding;
+  std::int64_t pid = 0;
+  std::int64_t rank = -1;
+  bool has_steps = false;
+  std::string directory;  ///< The process's working directory, against which paths are shortened.
+};
+
+struct Unobserved {
+  std::string what;
+  const Site* site = nullptr;
+  std::int64_t times = 0;
+  std::string directory;
+};
+
+/// The answer to `why`.
+struct Verdict {
+  std::shared_ptr<const Trace> trace;  ///< Owns the names and sites.
+  std::vector<Entry> faults;           ///< Earliest first.
+  std::vector<Entry> harmless;
+  std::vector<Unobserved> unobserved;
+  std::uint64_t ops = 0;
+  std::uint64_t ops_dropped = 0;
+  bool running = false;
+  bool died = false;         ///< The launcher was killed, so how the program ended is not known.
+  std::int64_t signal = 0;   ///< The one that killed the program.
+  bool incomplete = false;   ///< Records that may have held a fault are lost.
+
+  /// 0 for nothing found, 1 for a fault, and 2 if too little was seen to say.
+  int exit_status() const { return !faults.empty() ? 1 : ops == 0 || incomplete ? 2 : 0; }
+};
+
+Verdict make_verdict(std::shared_ptr<const Trace> trace);
+
+/// If another process sent the outside data that `entry` blames, blames that process's op instead.
+/// Settles `Outcome::fault_if_traced` either way.
+void trace_to_sender(Entry& entry, const Trace& trace);
+
+}  // namespace tensorblame

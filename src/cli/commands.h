@@ -1,0 +1,17 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string_view>
+
+namespace tensorblame::cli {
+
+inline constexpr int could_not_do_the_job = 2;
+
+// Each adds one subcommand, which sets `status` when it runs.
+void add_run(CLI::App& app, int& status);
+void add_why(CLI::App& app, int& status);
+
+/// Writes to stdout, and throws if that fails.
+void print(std::string_view text);
+
+}  // namespace tensorblame::cli

@@ -1,0 +1,48 @@
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "kernels/cpu/target.h"
+#include "report/text.h"
+#include "source/file.h"
+
+namespace tensorblame::cli {
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw_system_error("write to", "standard output");
+  }
+}
+
+namespace {
+
+int run_command_line(int argc, char** argv) {
+  CLI::App app("A numerical debugger for tensor programs.", "tensorblame");
+  app.set_version_flag("--version", fmt::format("tensorblame {}\ncpu: {}", TENSORBLAME_VERSION,
+                                                name(cpu::active_target())));
+  app.footer("Exit status: 0 nothing found, 1 something found, 2 could not do the job.");
+  app.get_formatter()->enable_footer_formatting(false);
+  app.require_subcommand(0, 1);
+  int status = 0;
+  add_run(app, status);
+  add_why(app, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : could_not_do_the_job;
+  }
+  if (!app.get_subcommands().empty()) return status;
+  write_to_stderr(app.help());
+  return could_not_do_the_job;
+}
+
+}  // namespace
+}  // namespace tensorblame::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tensorblame::cli::run_command_line(argc, argv);
+  } catch (const std::exception& error) {
+    tensorblame::write_to_stderr("tensorblame: " + tensorblame::printable(error.what()) + "\n");
+    return tensorblame::cli::could_not_do_the_job;
+  }
+}

@@ -1,0 +1,96 @@
+#include <cstdlib>
+
+#include "cli/child.h"
+#include "cli/commands.h"
+#include "embedded/sitecustomize.h"
+#include "record/environment.h"
+#include "record/launch.h"
+#include "report/text.h"
+#include "source/file.h"
+#include "tensorblame/error.h"
+
+namespace tensorblame::cli {
+namespace fs = std::filesystem;
+namespace {
+
+struct Options {
+  std::optional<std::string> output;
+  std::string level = "stats";
+  recorder::Settings settings;
+  bool eager = false;
+  std::vector<std::string> command;
+};
+
+/// Puts our sitecustomize on Python's path for the length of the run.
+class PythonHook {
+ public:
+  explicit PythonHook(const fs::path& trace) : folder_(trace / "python") {
+    fs::create_directory(folder_);
+    write_new_file(folder_ / "sitecustomize.py", embedded::sitecustomize);
+    // A path with a colon cannot be listed. The wheel's .pth file then does the job alone.
+    if (folder_.string().find(':') != std::string::npos) return;
+    const char* others = std::getenv("PYTHONPATH");
+    const bool has_others = others != nullptr && *others != '\0';
+    setenv("PYTHONPATH", (folder_.string() + (has_others ? std::string(":") + others : "")).c_str(), 1);
+  }
+  ~PythonHook() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
+  PythonHook(const PythonHook&) = delete;
+  PythonHook& operator=(const PythonHook&) = delete;
+
+ private:
+  fs::path folder_;
+};
+
+End record_command(const Options& options, const recorder::Settings& settings) {
+  const PythonHook hook(settings.trace);
+  for (const auto& [name, value] : to_environment(settings)) setenv(name.c_str(), value.c_str(), 1);
+  if (options.eager) setenv("TORCHDYNAMO_DISABLE", "1", 1);
+  std::function<bool()> should_stop;
+  if (settings.stop_at_fault) should_stop = [&] { return exists(settings.trace / stop_marker); };
+  return run_child(options.command, should_stop);
+}
+
+int run(const Options& options) {
+  Launch launch(options.output, options.settings, options.command);
+  End end;
+  try {
+    end = record_command(options, launch.settings());
+  } catch (const Error&) {
+    // Nothing ran, so the same -o must work once the command is corrected.
+    for (const auto& entry : fs::directory_iterator(launch.settings().trace)) fs::remove_all(entry);
+    throw;
+  }
+  int status = could_not_do_the_job;
+  try {
+    status = launch.finish(end);
+  } catch (const std::exception& error) {
+    write_to_stderr("tensorblame: " + printable(error.what()) + "\n");
+  }
+  if (end.signal != 0) die_of(static_cast<int>(end.signal));
+  return end.exit_status != 0 ? static_cast<int>(end.exit_status) : status;
+}
+
+}  // namespace
+
+void add_run(CLI::App& app, int& status) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* command = app.add_subcommand("run", "Run a program unchanged, and record it");
+  command->add_option("-o,--output", options->output, "A new folder for the trace")->type_name("DIR");
+  command->add_option("--level", options->level, "What to keep of each tensor")
+      ->check(CLI::IsMember({"stats"}));
+  command->add_flag("--stop", options->settings.stop_at_fault, "End the program at its first fault");
+  command->add_flag("--eager", options->eager, "Turn torch.compile off, to see inside its regions");
+  command->add_option("--budget", options->settings.budget, "Disk for each process's ops [256MiB]")
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(std::uint64_t{1} << 20, std::uint64_t{1} << 50).description(""))
+      ->type_name("");
+  command->add_option("command", options->command, "The program and its arguments")->required();
+  command->positionals_at_end();
+  command->footer("Example:\n  tensorblame run -- python train.py --epochs 3");
+  command->callback([options, &status] { status = run(*options); });
+}
+
+}  // namespace tensorblame::cli

@@ -1,0 +1,46 @@
+"""Put on PYTHONPATH by `tensorblame run`. It starts recording, or says why this Python cannot."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+
+class _TorchImportWatcher:
+    """Speaks up only if torch is imported, since a run may start Pythons that have no tensors."""
+
+    def __init__(self, error: ImportError) -> None:
+        self._error: ImportError | None = error
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name != "torch" or self._error is None:
+            return
+        error, self._error = self._error, None
+        problem = (
+            f"{sys.executable}, which cannot import tensorblame ({error}). "
+            f"Install it there: {sys.executable} -m pip install tensorblame"
+        )
+        print(f"tensorblame: not recording {problem}", file=sys.stderr)
+        notice = os.path.join(os.path.dirname(_HERE), f"notice-{os.getpid()}")
+        with open(notice, "w", errors="backslashreplace") as file:
+            file.write(problem)
+
+
+def _run_the_programs_own() -> None:
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+_HERE = os.path.dirname(__file__)
+sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+try:
+    __import__("tensorblame._startup")
+except ImportError as missing:
+    sys.meta_path.insert(0, _TorchImportWatcher(missing))
+_run_the_programs_own()

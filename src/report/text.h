@@ -1,0 +1,28 @@
+// Helpers for all text that goes to a terminal.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorblame/place.h"
+
+namespace tensorblame {
+
+/// Users' text with control characters and invalid UTF-8 escaped, so that it stays text.
+std::string printable(std::string_view text);
+
+/// "train.py:16", relative to `directory`, or to the package's root for an installed file.
+std::string format_site(const Site* site, std::string_view directory);
+
+/// "1 op", "2,048 ops".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+/// Lines whose cells are padded into columns.
+std::vector<std::string> align_columns(const std::vector<std::vector<std::string>>& rows);
+
+/// One write, so that the messages of several processes do not interleave. It never raises SIGPIPE.
+void write_to_stderr(std::string_view text);
+
+}  // namespace tensorblame

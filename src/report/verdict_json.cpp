@@ -1,0 +1,132 @@
+#include <array>
+
+#include "analysis/blame/diagnosis.h"
+#include "report/json.h"
+#include "report/verdict_report.h"
+
+namespace tensorblame {
+namespace {
+
+constexpr std::array cause_names{"deliberate", "uninitialised", "input",   "unobserved",
+                                 "overflow",   "pole",          "invalid", "mask"};
+constexpr std::array result_names{"none", "loss",   "gradient", "parameter", "statistic", "host",
+                                  "file", "choice", "failure",  "absorbed",  "stall"};
+
+std::string_view json_name(Kind kind) {
+  return kind == kind_nan ? "nan" : kind == kind_pos_inf ? "inf" : "-inf";
+}
+
+void write_site(JsonWriter& json, const Site* site) {
+  const Site known = site != nullptr ? *site : Site{};
+  json.field("file", known.file);
+  json.field("line", only_if(site != nullptr, known.line));
+  json.field("function", known.function);
+}
+
+void write_reading(JsonWriter& json, const Reading& reading) {
+  const Summary& values = reading.values;
+  json.object([&] {
+    json.field("argument", reading.argument);
+    json.field("tensor", reading.tensor);
+    json.key("index").array(reading.index, [&](auto at) { json.value(only_if(at >= 0, at)); });
+    json.field("count", values.count);
+    json.field("nan", values.nan);
+    json.field("pos_inf", values.pos_inf);
+    json.field("neg_inf", values.neg_inf);
+    json.field("min", only_if(values.finite() > 0, values.min));
+    json.field("max", only_if(values.finite() > 0, values.max));
+  });
+}
+
+void write_hop_fields(JsonWriter& json, const Hop& hop, const Entry& entry) {
+  json.field("op", blamed_op(hop));
+  json.field("kernel", hop.op);
+  json.field("phase", name(hop.place.phase));
+  write_site(json, hop.place.site);
+  if (hop.place.detail != nullptr) {
+    json.key("inner").object([&] { write_site(json, hop.place.detail); });
+  } else {
+    json.field("inner", std::nullopt);
+  }
+  json.field("module", hop.place.module);
+  json.field("step", only_if(entry.has_steps, hop.step));
+  json.field("dtype", name(hop.dtype));
+  json.field("shape", hop.shape);
+  json.field("value", json_name(hop.kind));
+  json.field("bad", hop.bad);
+  json.field("index", hop.index);
+  json.key("operands").array(hop.readings, [&](const Reading& x) { write_reading(json, x); });
+}
+
+void write_birth_fields(JsonWriter& json, const Entry& entry) {
+  const Finding& finding = entry.finding;
+  write_hop_fields(json, finding.birth(), entry);
+  json.field("rank", only_if(entry.rank >= 0, entry.rank));
+  json.field("pid", entry.pid);
+  json.field("kind", cause_names.at(static_cast<std::size_t>(finding.cause)));
+  json.field("times", finding.times);
+  json.field("last_step", only_if(entry.has_steps, finding.last_step));
+}
+
+void write_fault(JsonWriter& json, const Entry& fault) {
+  const Finding& finding = fault.finding;
+  const Diagnosis diagnosis = diagnose(finding.cause, finding.birth());
+  const std::string values = describe_readings(finding.birth());
+  write_birth_fields(json, fault);
+  json.field("summary", headline(fault));
+  json.field("source", only_if(!finding.site_text.empty(), finding.site_text));
+  json.field("cause", values.empty() ? diagnosis.cause : diagnosis.cause + " (" + values + ")");
+  json.field("remedy", only_if(!diagnosis.remedy.empty(), diagnosis.remedy));
+  if (finding.mask) {
+    json.key("mask").object([&] { write_hop_fields(json, *finding.mask, fault); });
+  } else {
+    json.field("mask", std::nullopt);
+  }
+  json.key("path").array(finding.path, [&](const Hop& hop) {
+    json.object([&] {
+      write_hop_fields(json, hop, fault);
+      json.field("omitted_before", hop.ops_omitted_before);
+    });
+  });
+  json.key("reached").object([&] {
+    const Harm& harm = finding.harm;
+    json.field("result", result_names.at(static_cast<std::size_t>(harm.result)));
+    json.field("tensor", harm.tensor);
+    json.field("value", json_name(harm.kind));
+    json.field("step", only_if(fault.has_steps, harm.step));
+    write_site(json, harm.place.site);
+  });
+}
+
+}  // namespace
+
+std::string verdict_json(const Verdict& verdict) {
+  JsonWriter json;
+  json.object([&] {
+    json.key("faults").array(verdict.faults, [&](const Entry& fault) {
+      json.object([&] { write_fault(json, fault); });
+    });
+    json.key("harmless").array(verdict.harmless, [&](const Entry& entry) {
+      json.object([&] {
+        write_birth_fields(json, entry);
+        json.field("summary", harmless_line(entry));
+        json.field("absorbed_by", entry.finding.absorbed_by);
+      });
+    });
+    json.key("unobserved").array(verdict.unobserved, [&](const Unobserved& gap) {
+      json.object([&] {
+        json.field("what", gap.what);
+        write_site(json, gap.site);
+        json.field("times", only_if(gap.times > 0, gap.times));
+      });
+    });
+    json.field("ops", verdict.ops);
+    json.field("ops_dropped", verdict.ops_dropped);
+    json.field("state", verdict.running ? "running"
+                        : verdict.died || verdict.signal != 0 ? "died"
+                                                              : "complete");
+  });
+  return json.str();
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "analysis/blame/verdict.h"
+
+namespace tensorblame {
+
+/// One fault in full, short enough to paste into a bug report.
+std::string fault_text(const Entry& fault);
+
+/// What `why` prints.
+std::string verdict_text(const Verdict& verdict);
+
+/// The last lines of a recorded run, whose faults were printed in full as they happened.
+std::string closing_text(const Verdict& verdict, bool program_failed);
+
+std::string verdict_json(const Verdict& verdict);
+
+/// The op that a hop is known by: the backward function in backward, and otherwise the op itself.
+const Name* blamed_op(const Hop& hop);
+
+/// "NaN in the loss at step 6, born in the gradient of sqrt".
+std::string headline(const Entry& fault);
+
+/// "-Inf written by full at train.py:13, absorbed by softmax".
+std::string harmless_line(const Entry& entry);
+
+}  // namespace tensorblame

@@ -1,0 +1,257 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstring>
+
+#include "analysis/blame/diagnosis.h"
+#include "analysis/blame/op_type.h"
+#include "report/text.h"
+#include "report/verdict_report.h"
+
+namespace tensorblame {
+namespace {
+
+constexpr std::size_t hops_shown = 5;
+constexpr std::size_t faults_shown = 10;
+
+std::string short_name(const Name* op) {
+  std::string_view text = text_of(op);
+  if (text.starts_with("aten::")) text.remove_prefix(std::strlen("aten::"));
+  return printable(text);
+}
+
+std::string result_words(const Harm& harm) {
+  const std::string tensor = printable(text_of(harm.tensor));
+  switch (harm.result) {
+    case Result::loss: return "the loss";
+    case Result::gradient: return tensor.empty() ? "a gradient" : "the gradient " + tensor;
+    case Result::parameter: return tensor.empty() ? "a parameter" : "the parameter " + tensor;
+    case Result::statistic: return tensor.empty() ? "a running statistic" : tensor;
+    case Result::host: return "a value that the program read";
+    case Result::file: return "a saved tensor";
+    case Result::choice: return fmt::format("the scores of {}", short_name(harm.by));
+    case Result::failure: return fmt::format("the input that {} refused", short_name(harm.by));
+    case Result::stall: return "the gradients at every loss scale";
+    default: return "the forward pass";
+  }
+}
+
+std::string birth_words(const Finding& finding) {
+  const Hop& birth = finding.birth();
+  const std::string op = printable(plain_op_name(birth));
+  if (finding.cause == Cause::outside) return "the program's input";
+  if (finding.cause == Cause::unwritten) return "uninitialised memory";
+  if (birth.place.phase == Phase::backward) return "the gradient of " + op;
+  if (op == "to_copy") return fmt::format("a cast to {}", name(birth.dtype));
+  if (birth.place.phase == Phase::optimizer && birth.place.node != nullptr) {
+    return fmt::format("{}'s {}", printable(birth.place.node->text), op);
+  }
+  return op;
+}
+
+std::string code_block(const Site* site, std::string_view source, const Entry& fault,
+                       std::string_view suffix) {
+  if (site == nullptr) return {};
+  std::string text = fmt::format("  {} in {}{}\n", format_site(site, fault.directory),
+                                 printable(text_of(site->function)), suffix);
+  if (!source.empty()) text += fmt::format("      {}\n", printable(source));
+  return text;
+}
+
+std::string location_block(const Entry& fault) {
+  const Place& place = fault.finding.birth().place;
+  std::vector<std::string> notes;
+  if (place.module != nullptr) {
+    notes.push_back(fmt::format("module \"{}\"", printable(place.module->text)));
+  }
+  if (fault.rank >= 0) notes.push_back(fmt::format("rank {}", fault.rank));
+  const std::string suffix = notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", "));
+  const std::string text = code_block(place.site, fault.finding.site_text, fault, suffix) +
+                           code_block(place.detail, fault.finding.detail_text, fault, "");
+  return text.empty() ? text : text + "\n";
+}
+
+std::vector<std::string> hop_row(const Hop& hop, const Entry& fault, bool is_birth) {
+  std::string held = "saturated";
+  if (hop.bad > 0) {
+    held = fmt::format("{} in {} of {}", name(hop.kind), hop.bad, element_count(hop.shape));
+  } else if (fault.finding.cause == Cause::unwritten) {
+    held = "never written";
+  }
+  const Site* site = hop.place.detail != nullptr ? hop.place.detail : hop.place.site;
+  return {short_name(blamed_op(hop)), held, site != nullptr ? format_site(site, fault.directory) : "",
+          is_birth ? "" : printable(describe_readings(hop))};
+}
+
+/// The first hops, and any later one at which an Inf became NaN. A backward function that ran
+/// several ops is one row.
+std::vector<std::string> path_lines(const Entry& fault) {
+  const Finding& finding = fault.finding;
+  std::vector<std::vector<std::string>> rows;
+  std::int64_t skipped = 0;
+  const auto flush_skipped = [&] {
+    if (skipped > 0) rows.push_back({"... " + counted(std::exchange(skipped, 0), "more op")});
+  };
+  for (const Hop& hop : finding.path) {
+    const bool is_birth = &hop == &finding.birth();
+    skipped += hop.ops_omitted_before;
+    auto row = hop_row(hop, fault, is_birth);
+    const bool continues_node = !is_birth && hop.place.phase == Phase::backward &&
+                                hop.place.node == (&hop - 1)->place.node &&
+                                hop.place.site == (&hop - 1)->place.site;
+    if (continues_node && hop.readings.empty() && skipped == 0) continue;
+    if (rows.size() >= hops_shown && hop.readings.empty()) {
+      ++skipped;
+      continue;
+    }
+    flush_skipped();
+    rows.push_back(std::move(row));
+  }
+  flush_skipped();
+  const Harm& harm = finding.harm;
+  if (harm.result == Result::absorbed) {
+    rows.push_back({"later ops may absorb it, and give results that are finite and wrong"});
+  } else {
+    const bool by_optimizer = harm.place.phase == Phase::optimizer && harm.place.node != nullptr;
+    rows.push_back({fmt::format(
+        "{}{}{}", result_words(harm),
+        by_optimizer ? ", by " + printable(harm.place.node->text) : "",
+        harm.place.site != nullptr ? ", at " + format_site(harm.place.site, fault.directory) : "")});
+  }
+  return align_columns(rows);
+}
+
+std::string labelled(std::string_view label, const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) {
+    if (!line.empty()) text += fmt::format("  {:<8} {}\n", text.empty() ? label : "", line);
+  }
+  return text;
+}
+
+std::string repeats(const Entry& entry) {
+  const Finding& finding = entry.finding;
+  if (finding.times <= 1) return {};
+  const std::string times = counted(finding.times, "time");
+  if (!entry.has_steps || finding.last_step == finding.birth().step) return times;
+  return fmt::format("{} in steps {} to {}", times, finding.birth().step, finding.last_step);
+}
+
+std::string unobserved_lines(const Verdict& verdict) {
+  std::string text;
+  for (const Unobserved& gap : verdict.unobserved) {
+    text += "not observed: " + printable(gap.what);
+    if (gap.site != nullptr) text += ", first at " + format_site(gap.site, gap.directory);
+    if (gap.times > 1) text += fmt::format(" ({})", counted(gap.times, "time"));
+    text += '\n';
+  }
+  return text;
+}
+
+std::string outcome_line(const Verdict& verdict) {
+  const std::string ops = counted(verdict.ops, "op");
+  std::string text;
+  if (!verdict.faults.empty()) {
+    text = fmt::format("{} in {}", counted(verdict.faults.size(), "fault"), ops);
+  } else if (verdict.ops == 0) {
+    text = "no op was recorded, so nothing was checked";
+  } else if (verdict.unobserved.empty()) {
+    text = fmt::format("no fault in {}", ops);
+  } else {
+    text = fmt::format("no fault in the {} that could be observed", ops);
+  }
+  if (verdict.running) text += "; the run is still going";
+  if (verdict.died) text += "; the run died, and this is what it had recorded";
+  if (verdict.signal != 0) {
+    text += fmt::format("; the program was killed by signal {} ({})", verdict.signal,
+                        strsignal(static_cast<int>(verdict.signal)));
+  }
+  return text;
+}
+
+}  // namespace
+
+const Name* blamed_op(const Hop& hop) {
+  return hop.place.phase == Phase::backward && hop.place.node != nullptr ? hop.place.node : hop.op;
+}
+
+std::string headline(const Entry& fault) {
+  const Finding& finding = fault.finding;
+  const Hop& birth = finding.birth();
+  const Harm& harm = finding.harm;
+  const auto at_step = [&](std::int64_t step) {
+    return fault.has_steps ? fmt::format(" at step {}", step) : "";
+  };
+  const std::string what = harm.result == Result::absorbed
+                               ? fmt::format("{} overflow", name(birth.dtype))
+                               : std::string(name(harm.kind));
+  return fmt::format("{} in {}{}, born in {}{}", what, result_words(harm), at_step(harm.step),
+                     birth_words(finding), birth.step != harm.step ? at_step(birth.step) : "");
+}
+
+std::string harmless_line(const Entry& entry) {
+  const Finding& finding = entry.finding;
+  const Hop& birth = finding.birth();
+  const std::string what =
+      finding.cause == Cause::unwritten ? "unwritten memory" : std::string(name(birth.kind));
+  std::string text = fmt::format("{} from {} at {}", what, short_name(blamed_op(birth)),
+                                 format_site(birth.place.site, entry.directory));
+  if (birth.place.detail != nullptr) {
+    text += fmt::format(" ({})", format_site(birth.place.detail, entry.directory));
+  }
+  if (finding.times > 1) text += fmt::format(", {},", repeats(entry));
+  if (finding.absorbed_by == nullptr) return text + " never reached a result";
+  if (op_stem(finding.absorbed_by->text).ends_with("unscale")) {
+    return text + " made the loss scaler skip the step";
+  }
+  return fmt::format("{} was absorbed by {}", text, printable(op_stem(finding.absorbed_by->text)));
+}
+
+std::string fault_text(const Entry& fault) {
+  const Finding& finding = fault.finding;
+  const Hop& birth = finding.birth();
+  const Diagnosis diagnosis = diagnose(finding.cause, birth);
+  std::string values = printable(describe_readings(birth));
+  if (!birth.index.empty()) {
+    values = fmt::format("{} at {}{}{}", name(birth.kind), format_index(birth.index),
+                         values.empty() ? "" : ", from ", values);
+  }
+  std::string text = fmt::format("fault: {}\n\n{}", headline(fault), location_block(fault));
+  text += labelled("cause", {printable(diagnosis.cause)});
+  text += labelled("values", {values});
+  if (const auto& mask = finding.mask) {
+    text += labelled("mask", {fmt::format("{} written by {} at {}", name(mask->kind),
+                                          short_name(mask->op),
+                                          format_site(mask->place.site, fault.directory))});
+  }
+  text += labelled("path", path_lines(fault));
+  text += labelled("seen", {repeats(fault)});
+  return text + labelled("try", {diagnosis.remedy});
+}
+
+std::string verdict_text(const Verdict& verdict) {
+  std::string text;
+  for (std::size_t i = 0; i < verdict.faults.size(); ++i) {
+    const Entry& fault = verdict.faults[i];
+    text += i < faults_shown ? fault_text(fault) + "\n" : fmt::format("fault: {}\n", headline(fault));
+  }
+  for (const Entry& entry : verdict.harmless) text += "harmless: " + harmless_line(entry) + "\n";
+  return text + unobserved_lines(verdict) + outcome_line(verdict) + "\n";
+}
+
+std::string closing_text(const Verdict& verdict, bool program_failed) {
+  std::string text = "tensorblame: " + outcome_line(verdict) + "\n";
+  for (const Entry& fault : verdict.faults) {
+    text += fmt::format("  {}: {}\n", format_site(fault.finding.birth().place.site, fault.directory),
+                        headline(fault));
+  }
+  // The program may have failed on a check of its own, before the value could reach a result.
+  for (const Entry& entry : verdict.harmless) {
+    if (program_failed && verdict.faults.empty() && entry.finding.cause >= Cause::outside) {
+      text += fmt::format("  before the program failed: {}\n", harmless_line(entry));
+    }
+  }
+  return text + unobserved_lines(verdict);
+}
+
+}  // namespace tensorblame

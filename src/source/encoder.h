@@ -1,0 +1,90 @@
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "source/records.h"
+
+namespace tensorblame {
+
+static_assert(std::endian::native == std::endian::little, "traces are little-endian");
+
+/// Turns records into bytes. One encoder is reused, so that it stops allocating.
+class Encoder {
+ public:
+  template <class Record>
+  std::span<const std::byte> encode(const Record& record) {
+    size_ = 0;
+    fields(*this, record);
+    return {bytes_.data(), size_};
+  }
+
+  template <class... Fields>
+  void operator()(const Fields&... values) {
+    (put(values), ...);
+  }
+
+  template <class... Doubles>
+  void narrow(const Doubles&... values) {
+    const std::array narrowed{static_cast<float>(values)...};
+    put_bytes(narrowed.data(), sizeof narrowed);
+  }
+
+ private:
+  /// Longer text is cut, so that any record fits a block.
+  static constexpr std::size_t longest_text = 8192;
+
+  std::byte* room(std::size_t size) {
+    if (size_ + size > bytes_.size()) [[unlikely]] {
+      bytes_.resize(2 * (size_ + size));
+    }
+    return bytes_.data() + size_;
+  }
+
+  void put_bytes(const void* data, std::size_t size) {
+    std::memcpy(room(size), data, size);
+    size_ += size;
+  }
+
+  void put_varint(std::uint64_t value) {
+    std::byte* const begin = room(10);
+    std::byte* next = begin;
+    for (; value >= 0x80; value >>= 7) *next++ = static_cast<std::byte>(value | 0x80);
+    *next++ = static_cast<std::byte>(value);
+    size_ += next - begin;
+  }
+
+  template <class T>
+  void put(const T& value) {
+    if constexpr (std::is_enum_v<T> || std::is_unsigned_v<T>) {
+      put_varint(static_cast<std::uint64_t>(value));
+    } else if constexpr (std::is_same_v<T, std::int64_t>) {
+      put_varint((static_cast<std::uint64_t>(value) << 1) ^ static_cast<std::uint64_t>(value >> 63));
+    } else if constexpr (std::is_same_v<T, double>) {
+      put_bytes(&value, sizeof value);
+    } else if constexpr (std::is_pointer_v<T>) {
+      put_varint(value != nullptr ? value->id : 0);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      const std::size_t size = std::min(value.size(), longest_text);
+      put_varint(size);
+      put_bytes(value.data(), size);
+    } else if constexpr (std::ranges::range<T>) {
+      put_varint(value.size());
+      for (const auto& element : value) put(element);
+    } else if constexpr (requires { value.has_value(); }) {
+      put(value.has_value());
+      if (value) put(*value);
+    } else {
+      fields(*this, value);
+    }
+  }
+
+  std::vector<std::byte> bytes_ = std::vector<std::byte>(256);
+  std::size_t size_ = 0;
+};
+
+}  // namespace tensorblame

@@ -1,0 +1,59 @@
+#include "source/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <system_error>
+
+#include "tensorblame/error.h"
+
+namespace tensorblame {
+
+void throw_system_error(std::string_view action, const std::filesystem::path& path, int code) {
+  throw Error(
+      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code)));
+}
+
+// O_NONBLOCK keeps a FIFO that stands in for a file from hanging the open.
+File::File(const std::filesystem::path& path, int flags)
+    : descriptor_(open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+  if (descriptor_ < 0) throw_system_error((flags & O_CREAT) != 0 ? "create" : "open", path);
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+std::string read_file(const std::filesystem::path& path, std::size_t limit) {
+  const File file(path, O_RDONLY);
+  struct stat status {};
+  if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path);
+  if (!S_ISREG(status.st_mode)) throw Error(fmt::format("{} is not a file", path.string()));
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size > limit) {
+    throw Error(fmt::format("{} has {} bytes, over the limit of {}", path.string(), size, limit));
+  }
+  std::string contents(size, '\0');
+  std::size_t done = 0;
+  while (done < size) {
+    const ssize_t got = read(file.descriptor(), contents.data() + done, size - done);
+    if (got < 0) throw_system_error("read", path);
+    if (got == 0) break;
+    done += got;
+  }
+  contents.resize(done);
+  return contents;
+}
+
+void write_new_file(const std::filesystem::path& path, std::string_view contents) {
+  const File file(path, O_WRONLY | O_CREAT | O_EXCL);
+  while (!contents.empty()) {
+    const ssize_t written = write(file.descriptor(), contents.data(), contents.size());
+    if (written < 0) throw_system_error("write", path);
+    contents.remove_prefix(written);
+  }
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tensorblame {
+
+/// Throws an `Error` that reads "cannot ACTION PATH: " and then the system's reason.
+[[noreturn]] void throw_system_error(std::string_view action, const std::filesystem::path& path,
+                                     int code = errno);
+
+/// An open file, closed on destruction and on exec.
+class File {
+ public:
+  File() = default;
+  File(const std::filesystem::path& path, int flags);
+  File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~File();
+
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_ = -1;
+};
+
+/// The whole of a regular file. Throws if it is larger than `limit` bytes.
+std::string read_file(const std::filesystem::path& path, std::size_t limit);
+
+/// Creates a file that must not exist yet.
+void write_new_file(const std::filesystem::path& path, std::string_view contents);
+
+}  // namespace tensorblame

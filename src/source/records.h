@@ -1,0 +1,147 @@
+// The records of a trace, and the order of their fields. docs/trace-format.md is the specification.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "source/finding.h"
+
+namespace tensorblame {
+
+inline constexpr std::uint32_t trace_version = 1;
+
+enum class RecordType : std::uint8_t {
+  padding = 1,
+  start,
+  progress,
+  end,
+  name,
+  site,
+  op,
+  finding,
+  handoff,
+  gap,
+};
+
+/// The first record of a stream.
+struct Start {
+  bool launcher = false;  ///< The stream of `tensorblame run` itself, which has no ops.
+  std::int64_t pid = 0;
+  std::int64_t rank = -1;
+  std::int64_t time = 0;  ///< Nanoseconds since 1970. Op times count from here.
+  std::uint64_t ops_before = 0;
+  std::string directory;
+  std::vector<std::string> command;
+};
+
+/// The latest one holds.
+struct Progress {
+  bool has_steps = false;
+  std::uint64_t ops_dropped = 0;
+};
+
+struct End {
+  std::int64_t exit_status = 0;
+  std::int64_t signal = 0;
+};
+
+struct StoredOutput {
+  DType dtype = DType::float32;
+  Dims shape;
+  ValueId replaces;  ///< The buffer's previous version, if part of it lives on.
+  Summary summary;   ///< With a count of 0 if the output was not read.
+};
+
+struct StoredOp {
+  std::uint64_t index = 0;
+  const Name* name = nullptr;
+  Place place;
+  std::int64_t step = 0;
+  std::uint32_t thread = 0;
+  std::int64_t start = 0;
+  std::int64_t duration = 0;
+  bool failed = false;
+  std::vector<ValueId> inputs;
+  std::vector<StoredOutput> outputs;
+};
+
+template <class T>
+inline constexpr RecordType record_type = RecordType::padding;
+template <>
+inline constexpr RecordType record_type<Start> = RecordType::start;
+template <>
+inline constexpr RecordType record_type<Progress> = RecordType::progress;
+template <>
+inline constexpr RecordType record_type<End> = RecordType::end;
+template <>
+inline constexpr RecordType record_type<Name> = RecordType::name;
+template <>
+inline constexpr RecordType record_type<Site> = RecordType::site;
+template <>
+inline constexpr RecordType record_type<StoredOp> = RecordType::op;
+template <>
+inline constexpr RecordType record_type<Finding> = RecordType::finding;
+template <>
+inline constexpr RecordType record_type<Handoff> = RecordType::handoff;
+template <>
+inline constexpr RecordType record_type<Gap> = RecordType::gap;
+
+// One list of fields serves both `Encoder` and `Decoder`, so they cannot disagree.
+
+template <class T, class Record>
+concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
+
+void fields(auto& io, Is<Start> auto& x) {
+  io(x.launcher, x.pid, x.rank, x.time, x.ops_before, x.directory, x.command);
+}
+void fields(auto& io, Is<Progress> auto& x) { io(x.has_steps, x.ops_dropped); }
+void fields(auto& io, Is<End> auto& x) { io(x.exit_status, x.signal); }
+void fields(auto& io, Is<Name> auto& x) { io(x.id, x.text); }
+void fields(auto& io, Is<Site> auto& x) { io(x.id, x.file, x.function, x.line); }
+void fields(auto& io, Is<Place> auto& x) { io(x.site, x.detail, x.module, x.node, x.phase); }
+void fields(auto& io, Is<ValueId> auto& x) { io(x.op, x.slot); }
+
+/// `narrow` stores the statistics as float32, which holds all values of the smaller float types.
+void summary_fields(auto& io, Is<Summary> auto& x, DType dtype) {
+  io(x.count, x.nan, x.pos_inf, x.neg_inf, x.zero, x.negative, x.first_bad);
+  if (is_float(dtype) && dtype != DType::float64) {
+    io.narrow(x.min, x.max, x.abs_min, x.mean, x.abs_mean, x.std);
+  } else {
+    io(x.min, x.max, x.abs_min, x.mean, x.abs_mean, x.std);
+  }
+}
+
+void fields(auto& io, Is<StoredOutput> auto& x) {
+  io(x.dtype, x.shape, x.replaces);
+  summary_fields(io, x.summary, x.dtype);
+}
+void fields(auto& io, Is<StoredOp> auto& x) {
+  io(x.index, x.name, x.place, x.step, x.thread, x.start, x.duration, x.failed, x.inputs,
+     x.outputs);
+}
+void fields(auto& io, Is<Reading> auto& x) {
+  io(x.argument, x.tensor, x.dtype, x.constant, x.index);
+  summary_fields(io, x.values, x.dtype);
+}
+void fields(auto& io, Is<Hop> auto& x) {
+  io(x.op, x.place, x.step, x.op_index, x.ops_omitted_before, x.dtype, x.shape, x.kind, x.bad,
+     x.index, x.readings);
+}
+void fields(auto& io, Is<Harm> auto& x) { io(x.result, x.kind, x.tensor, x.by, x.place, x.step); }
+void fields(auto& io, Is<Finding> auto& x) {
+  io(x.id, x.outcome, x.cause, x.path, x.mask, x.harm, x.absorbed_by, x.times, x.last_step, x.time,
+     x.fingerprint, x.site_text, x.detail_text);
+}
+void fields(auto& io, Is<Handoff> auto& x) { io(x.fingerprint, x.finding, x.time); }
+void fields(auto& io, Is<Gap> auto& x) { io(x.id, x.what, x.site, x.times); }
+
+// The highest value of each stored enum, so that the decoder can refuse the rest.
+constexpr DType highest(DType /*tag*/) { return static_cast<DType>(dtype_count - 1); }
+constexpr Phase highest(Phase /*tag*/) { return Phase::input; }
+constexpr Kind highest(Kind /*tag*/) { return kind_neg_inf; }
+constexpr Result highest(Result /*tag*/) { return Result::stall; }
+constexpr Cause highest(Cause /*tag*/) { return Cause::mishandled_mask; }
+constexpr Outcome highest(Outcome /*tag*/) { return Outcome::fault_if_traced; }
+
+}  // namespace tensorblame

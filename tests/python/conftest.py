@@ -1,0 +1,63 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests" / "programs"
+EXECUTABLE = Path(sys.executable).with_name("tensorblame")
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+@dataclass
+class Workspace:
+    """A user's terminal, in an empty folder."""
+
+    folder: Path
+
+    def call(self, *command, env=None, **options):
+        return subprocess.run(
+            [str(word) for word in command],
+            cwd=self.folder,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=600,
+            **options,
+        )
+
+    def tensorblame(self, *arguments, **options):
+        return self.call(EXECUTABLE, *arguments, **options)
+
+    def write(self, source, name="program.py"):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source).lstrip("\n"))
+        return path
+
+    def run(self, program, *arguments, flags=(), **options):
+        """Records a script, given as a path or as source."""
+        path = program if isinstance(program, Path) else self.write(program)
+        return self.tensorblame("run", *flags, "--", sys.executable, path, *arguments, **options)
+
+    def json(self, *arguments):
+        return strict_json(self.tensorblame(*arguments, "--json").stdout)
+
+    def why(self, *arguments):
+        return self.json("why", *arguments)
+
+
+@pytest.fixture
+def user(tmp_path):
+    return Workspace(tmp_path)
