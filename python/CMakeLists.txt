@@ -3,16 +3,16 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
 target_include_directories(_core PRIVATE ../include ../src)
 target_link_libraries(_core PRIVATE tensorblame tensorblame_dependencies)
 target_compile_definitions(_core PRIVATE TENSORBLAME_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-nanobind_add_stub(_core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core>
+nanobind_add_stub(_core_stub MODULE _core OUTPUT "${PROJECT_BINARY_DIR}/stubs/tensorblame/_core.pyi" PYTHON_PATH $<TARGET_FILE_DIR:_core>
   DEPENDS _core)
 
 install(TARGETS _core DESTINATION tensorblame)
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_core.pyi" DESTINATION tensorblame)
+install(FILES "${PROJECT_BINARY_DIR}/stubs/tensorblame/_core.pyi" DESTINATION tensorblame)
 install(TARGETS tensorblame DESTINATION tensorblame/lib)
 install(TARGETS tensorblame_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
 install(DIRECTORY ../include ../adapters DESTINATION tensorblame)

@@ -38,14 +38,16 @@ std::uint64_t axes_of(const c10::IValue& value, Use use, std::int64_t rank) {
   std::uint64_t axes = 0;
   std::int64_t from_the_end = 0;
   for (const c10::IValue& element : value.toListRef()) {
-    if (element.isInt()) axes |= axis_bit(use == Use::axes ? element.toInt() : --from_the_end, rank);
+    if (element.isInt())
+      axes |= axis_bit(use == Use::axes ? element.toInt() : --from_the_end, rank);
   }
   return axes;
 }
 
 bool is_training(const Operator& op, Values arguments) {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (op.parameters[i].use == Use::training_flag) return arguments[i].isBool() && arguments[i].toBool();
+    if (op.parameters[i].use == Use::training_flag)
+      return arguments[i].isBool() && arguments[i].toBool();
   }
   return op.name.find("no_training") == std::string::npos;
 }
@@ -60,7 +62,7 @@ bool has_zero_beta(const Operator& op, Values arguments) {
 Access access_of_result(const Operator& op, const at::Tensor& tensor) {
   if (op.imports) {
     return is_wrapper(tensor) || tensor.nbytes() <= largest_scanned_import ? Access::written
-                                                                          : Access::allocated;
+                                                                           : Access::allocated;
   }
   if (!op.allocates) return Access::written;
   const at::Context& context = at::globalContext();
@@ -70,14 +72,6 @@ Access access_of_result(const Operator& op, const at::Tensor& tensor) {
 }
 
 }  // namespace
-
-bool has_wrapper(Values arguments) {
-  bool found = false;
-  for (const c10::IValue& argument : arguments) {
-    for_each_tensor(argument, [&](const at::Tensor& tensor) { found |= is_wrapper(tensor); });
-  }
-  return found;
-}
 
 void Call::add_argument(PendingOp& pending, const Parameter& parameter, const c10::IValue& value,
                         bool training) const {
@@ -109,7 +103,7 @@ void Call::begin(const Operator& op, const Place& place, Values arguments) {
   const std::size_t first = op.self_scaled_by_beta && has_zero_beta(op, arguments) ? 1 : 0;
   for (std::size_t index = 0; index < count_; ++index) {
     PendingOp& pending = pending_[index];
-    pending.begin(op.type, place);
+    pending.begin(op.type(), place);
     for (std::size_t i = first; i < arguments.size(); ++i) {
       const Parameter& parameter = op.parameters[i];
       if (!op.per_index) {
@@ -117,7 +111,8 @@ void Call::begin(const Operator& op, const Place& place, Values arguments) {
       } else if (!arguments[i].isList()) {
         // What all indices share, such as a loss scaler's flag, is an input to each.
         const bool is_read = parameter.use != Use::none;
-        add_argument(pending, {parameter.name, is_read ? Use::read : Use::none}, arguments[i], false);
+        add_argument(pending, {parameter.name, is_read ? Use::read : Use::none}, arguments[i],
+                     false);
       } else if (const auto list = arguments[i].toListRef(); index < list.size()) {
         add_argument(pending, parameter, list[index], false);
       }
@@ -140,19 +135,14 @@ void Call::end(Values results, bool failed, std::optional<std::uint64_t> ops_bef
       if (op.per_index) ++index;
     });
   }
-  const std::int64_t share = duration / std::max<std::int64_t>(static_cast<std::int64_t>(count_), 1);
+  const std::int64_t share =
+      duration / std::max<std::int64_t>(static_cast<std::int64_t>(count_), 1);
   for (std::size_t index = 0; index < count_; ++index) {
     PendingOp& pending = pending_[index];
     const bool is_news = ops_before ? pending.keep_outputs_unwritten_since(*ops_before)
                                     : !op.imports || pending.has_outputs();
     if (is_news) pending.finish(start_ + static_cast<std::int64_t>(index) * share, share, failed);
   }
-  abandon();
-}
-
-void Call::abandon() {
-  for (std::size_t index = 0; index < count_; ++index) pending_[index].abandon();
-  count_ = 0;
 }
 
 }  // namespace tensorblame::pytorch

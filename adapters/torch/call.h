@@ -11,9 +11,6 @@ namespace tensorblame::pytorch {
 
 using Values = c10::ArrayRef<const c10::IValue>;
 
-/// Whether any argument is a tensor that stands for others.
-bool has_wrapper(Values arguments);
-
 /// Maps one operator call's arguments and results onto ops: one, or one per index of its lists.
 class Call {
  public:
@@ -21,8 +18,6 @@ class Call {
 
   /// With `ops_before`, only what the ops since then have not written is recorded.
   void end(Values results, bool failed, std::optional<std::uint64_t> ops_before);
-
-  void abandon();
 
  private:
   void add_argument(PendingOp& pending, const Parameter& parameter, const c10::IValue& value,

@@ -1,10 +1,12 @@
 // What python/tensorblame/_torch/ calls, for the events that only Python can see. A tensor is
 // passed as its `_cdata`, which keeps this adapter clear of Python's headers.
+#include <deque>
 #include <span>
 
 #include "hook.h"
 #include "pending_op.h"
 #include "places.h"
+#include "registration.h"
 #include "tensors.h"
 
 namespace tensorblame::pytorch {
@@ -16,17 +18,13 @@ at::TensorBase borrow(c10::TensorImpl* impl) {
 }
 
 template <class Body>
-void guarded(Body body) noexcept {
-  try {
-    if (recorder::active()) body();
-  } catch (...) {
-    note_current_exception();
-  }
+void if_recording(Body body) {
+  if (recorder::active()) guarded(body);
 }
 
 template <class Use>
-void with_operand(c10::TensorImpl* tensor, Use use) noexcept {
-  guarded([&] {
+void with_operand(c10::TensorImpl* tensor, Use use) {
+  if_recording([&] {
     if (Operand operand; describe(borrow(tensor), operand) != Readable::no) use(operand);
   });
 }
@@ -34,6 +32,7 @@ void with_operand(c10::TensorImpl* tensor, Use use) noexcept {
 /// A compiled graph, recorded as one op.
 struct Region {
   KeepBuffers keep_buffers;
+  std::deque<at::TensorBase> written;
   PendingOp pending;
   std::int64_t start = now();
   Muted muted;
@@ -44,15 +43,17 @@ struct Region {
 #pragma GCC visibility push(default)
 extern "C" {
 
-void tensorblame_attach() { install_hook(); }
-
-void tensorblame_detach() {
-  remove_hook();
-  forget_buffers();
+void tensorblame_attach() {
+  guarded([] {
+    register_kernels();
+    watch_optimizer_steps();
+  });
 }
 
+void tensorblame_detach() { forget_buffers(); }
+
 void tensorblame_name_tensor(c10::TensorImpl* tensor, const char* name, bool is_parameter) {
-  guarded([&] {
+  if_recording([&] {
     name_tensor(borrow(tensor), intern(name), is_parameter ? Role::weight : Role::statistic);
   });
 }
@@ -60,28 +61,27 @@ void tensorblame_name_tensor(c10::TensorImpl* tensor, const char* name, bool is_
 void tensorblame_reach_loss(c10::TensorImpl* tensor) {
   // Checkpointing calls backward on activations from inside the real backward.
   if (in_backward()) return;
-  with_operand(tensor, [](const Operand& loss) {
-    recorder::reach(current_place(), loss, Result::loss);
-  });
+  with_operand(tensor,
+               [](const Operand& loss) { recorder::reach(current_place(), loss, Result::loss); });
 }
 
 void tensorblame_reach_file(c10::TensorImpl* tensor) {
-  with_operand(tensor, [](const Operand& saved) {
-    recorder::reach(current_place(), saved, Result::file);
-  });
+  with_operand(tensor,
+               [](const Operand& saved) { recorder::reach(current_place(), saved, Result::file); });
 }
 
 void tensorblame_save_storage(c10::StorageImpl* storage) {
-  guarded([&] {
-    if (Operand saved; describe(storage, saved)) recorder::reach(current_place(), saved, Result::file);
+  if_recording([&] {
+    if (Operand saved; describe(storage, saved))
+      recorder::reach(current_place(), saved, Result::file);
   });
 }
 
 void tensorblame_send(c10::TensorImpl* tensor) { with_operand(tensor, recorder::send); }
 
-void tensorblame_expect_steps() { guarded(recorder::expect_steps); }
+void tensorblame_expect_steps() { if_recording(recorder::expect_steps); }
 
-void tensorblame_expect_scaled_gradients() { guarded(recorder::expect_scaled_gradients); }
+void tensorblame_expect_scaled_gradients() { if_recording(recorder::expect_scaled_gradients); }
 
 bool tensorblame_step_needs_checking() {
   return optimizer_step().depth <= 1 && recorder::take_bad_update();
@@ -96,7 +96,8 @@ void tensorblame_check_update(c10::TensorImpl* parameter, c10::TensorImpl* tenso
     if (buffer.writer.op <= step.ops_before) return;  // The optimizer passed over it.
     with_operand(tensor, [&](const Operand& operand) {
       if (buffer.name != nullptr) {
-        const std::string name = buffer.name->text + "." + (state_key != nullptr ? state_key : "grad");
+        const std::string name =
+            buffer.name->text + "." + (state_key != nullptr ? state_key : "grad");
         recorder::label(*operand.buffer, state_key != nullptr ? Role::statistic : Role::gradient,
                         intern(name));
       }
@@ -109,23 +110,25 @@ void tensorblame_check_update(c10::TensorImpl* parameter, c10::TensorImpl* tenso
 }
 
 void tensorblame_complete_step() {
-  if (optimizer_step().depth <= 1) guarded(recorder::complete_step);
+  if (optimizer_step().depth <= 1) if_recording(recorder::complete_step);
 }
 
 /// `inputs` ends with the `mutated` ones. Returns null if the region is not to be recorded.
 Region* tensorblame_enter_region(c10::TensorImpl** inputs, std::size_t count, std::size_t mutated) {
   std::unique_ptr<Region> region;
   if (Muted::already()) return nullptr;
-  guarded([&] {
+  if_recording([&] {
     static const OpType* const type = op_type("compiled region", OpHint::opaque);
     auto entered = std::make_unique<Region>();
-    const Place place = current_place();
+    const Place place = place_of_op();
     entered->pending.begin(type, place);
+    std::deque<at::TensorBase> read;
     for (std::size_t i = 0; i < count; ++i) {
       if (i + mutated < count) {
-        entered->pending.read(borrow(inputs[i]), "input");
+        entered->pending.read(read.emplace_back(borrow(inputs[i])), "input");
       } else {
-        entered->pending.will_write(borrow(inputs[i]), "input", Access::updated);
+        entered->pending.will_write(entered->written.emplace_back(borrow(inputs[i])), "input",
+                                    Access::updated);
       }
     }
     entered->pending.prepare();
@@ -142,9 +145,9 @@ void tensorblame_leave_region(Region* entered, c10::TensorImpl** outputs, std::s
                               bool failed) {
   const std::unique_ptr<Region> region(entered);
   if (region == nullptr) return;
-  guarded([&] {
+  if_recording([&] {
     for (c10::TensorImpl* output : std::span(outputs, count)) {
-      region->pending.returned(borrow(output), Access::written);
+      region->pending.returned(region->written.emplace_back(borrow(output)), Access::written);
     }
     region->pending.finish(region->start, now() - region->start, failed);
   });

@@ -1,11 +1,8 @@
 #include "operators.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/util/flat_hash_map.h>
-
 #include <algorithm>
 #include <initializer_list>
-#include <map>
+#include <unordered_set>
 
 #include "tensorblame/fork_safe_mutex.h"
 
@@ -22,7 +19,9 @@ bool overwrites_self(std::string_view op) {
                        "_foreach_zero_"});
 }
 
-bool reads_only_shapes(std::string_view op) { return op.ends_with("_like") || op.starts_with("new_"); }
+bool reads_only_shapes(std::string_view op) {
+  return op.ends_with("_like") || op.starts_with("new_");
+}
 
 bool holds(const c10::TypePtr& type, c10::TypeKind kind) {
   return type->kind() == kind ||
@@ -55,73 +54,75 @@ bool is_view(const c10::OperatorHandle& handle, std::string_view op) {
                        "_coalesced_", "record_stream", "_efficientzerotensor"});
 }
 
-Treatment treatment_of(const c10::OperatorHandle& handle, const Operator& op, std::string_view name) {
-  using enum c10::DispatchKey;
-  if (op.imports || rejects_non_finite(*op.type) || name == "resolve_conj") {
-    return Treatment::leaf;
-  }
-  if (!op.is_builtin) {
-    // A collective's outputs are still being written when it returns.
-    const bool unreadable = op.name.starts_with("profiler::") || op.name.find("c10d") < op.name.find(':');
-    return unreadable ? Treatment::ignored : Treatment::custom;
-  }
-  if (handle.hasKernelForDispatchKey(CompositeImplicitAutograd) && !handle.hasKernelForDispatchKey(CPU)) {
-    return Treatment::composite;
-  }
-  return is_view(handle, name) ? Treatment::ignored : Treatment::leaf;
+bool imports(std::string_view op) { return is_among(op, {"lift_fresh", "set_"}); }
+
+/// Empty for an extension's op.
+std::string_view builtin_name(const c10::OperatorHandle& handle) {
+  constexpr std::string_view prefix = "aten::";
+  const std::string_view name = handle.operator_name().name;
+  return name.starts_with(prefix) ? name.substr(prefix.size()) : "";
 }
 
-Operator study(const c10::OperatorHandle& handle) {
-  const c10::FunctionSchema& schema = handle.schema();
-  Operator op{.name = schema.name(), .is_builtin = schema.name().starts_with("aten::")};
-  const std::string_view name =
-      op.is_builtin ? std::string_view(schema.name()).substr(std::strlen("aten::")) : "";
-  op.type = op_type(op.name, !op.is_builtin ? OpHint::opaque
-                             : handle.hasTag(at::Tag::pointwise) ? OpHint::elementwise
-                                                                 : OpHint::none);
-  op.per_index = name.starts_with("_foreach_") || name.starts_with("_amp_foreach_") ||
-                 is_among(name, {"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"});
-  op.has_autocast = handle.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU);
-  op.allocates = name.starts_with("empty") || name.starts_with("new_empty");
-  op.imports = is_among(name, {"lift_fresh", "set_"});
-  op.exports = is_among(name, {"item", "is_nonzero", "_local_scalar_dense", "resolve_conj"});
-  op.self_scaled_by_beta = is_among(name, {"addmm", "baddbmm", "addbmm", "addmv", "addr"});
-  op.treatment = treatment_of(handle, op, name);
-  for (const c10::Argument& argument : schema.arguments()) {
-    op.parameters.push_back({intern(argument.name())->text, use_of(argument, name)});
-    op.has_statistics |= op.parameters.back().use == Use::statistic;
-  }
-  if (op.imports) op.parameters.assign(op.parameters.size(), {});
-  for (const c10::Argument& result : schema.returns()) {
-    op.returns_new_tensor.push_back(result.alias_info() == nullptr || op.imports);
-  }
-  return op;
-}
-
-/// Threads come and go, so they share what has been studied.
-const Operator* shared_operator(const c10::OperatorName& name) {
-  const auto handle = c10::Dispatcher::singleton().findSchema(name);
-  if (!handle) return nullptr;
-  const std::string signature = c10::toString(handle->schema());
-  Operator studied = study(*handle);
-  static auto* operators = new std::map<std::string, Operator>;
-  const std::scoped_lock lock(fork_safe_mutex<Operator>());
-  return &operators->try_emplace(signature, std::move(studied)).first->second;
+std::string_view keep(const std::string& text) {
+  static auto* const texts = new std::unordered_set<std::string>;
+  const std::scoped_lock lock(fork_safe_mutex<Parameter>());
+  return *texts->insert(text).first;
 }
 
 }  // namespace
 
-const Operator* operator_of(const at::RecordFunction& event) {
-  // An operator's name is a string inside its schema, so the address tells overloads apart.
-  thread_local ska::flat_hash_map<const char*, const Operator*> by_address;
-  const char* name = event.name();
-  if (const auto found = by_address.find(name); found != by_address.end()) {
-    // An extension's op can be unregistered, and the address used again.
-    if (found->second->is_builtin || found->second->name == name) return found->second;
+const OpType* Operator::type() const {
+  const OpType* type = type_.load(std::memory_order_acquire);
+  if (type == nullptr) type_ = type = op_type(name, hint);
+  return type;
+}
+
+bool changes_values(const c10::OperatorHandle& handle) {
+  using enum c10::DispatchKey;
+  const std::string_view name = builtin_name(handle);
+  if (imports(name)) return true;
+  if (handle.hasKernelForDispatchKey(CompositeImplicitAutograd) &&
+      !handle.hasKernelForDispatchKey(CPU)) {
+    return false;
   }
-  const auto operator_name = event.operator_name();
-  const Operator* op = operator_name ? shared_operator(*operator_name) : nullptr;
-  if (op != nullptr) by_address[name] = op;
+  const c10::FunctionSchema& schema = handle.schema();
+  const auto is_tensor = [](const c10::Argument& x) {
+    return holds(x.type(), c10::TypeKind::TensorType);
+  };
+  if (!schema.is_mutable() && std::ranges::none_of(schema.returns(), is_tensor)) {
+    return name == "_local_scalar_dense";
+  }
+  if (!name.empty()) return !is_view(handle, name);
+  // A collective's outputs are still being written when it returns.
+  const std::string_view space = std::string_view(schema.name()).substr(0, schema.name().find(':'));
+  return space.find("c10d") == std::string_view::npos &&
+         !is_among(space, {"profiler", "prim", "prims"}) && !is_view(handle, name);
+}
+
+std::shared_ptr<Operator> study(const c10::OperatorHandle& handle) {
+  const c10::FunctionSchema& schema = handle.schema();
+  const std::string_view name = builtin_name(handle);
+  auto op = std::make_shared<Operator>();
+  op->name = schema.name();
+  op->is_builtin = !name.empty();
+  op->hint = !op->is_builtin                     ? OpHint::opaque
+             : handle.hasTag(at::Tag::pointwise) ? OpHint::elementwise
+                                                 : OpHint::none;
+  op->per_index =
+      (name.starts_with("_foreach_") || name.starts_with("_amp_foreach_") ||
+       is_among(name, {"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"})) &&
+      schema.arguments()[0].type()->kind() == c10::TypeKind::ListType;
+  op->allocates = name.starts_with("empty") || name.starts_with("new_empty");
+  op->imports = imports(name);
+  op->self_scaled_by_beta = is_among(name, {"addmm", "baddbmm", "addbmm", "addmv", "addr"});
+  for (const c10::Argument& argument : schema.arguments()) {
+    const Use use = op->imports ? Use::none : use_of(argument, name);
+    op->parameters.push_back({keep(argument.name()), use});
+    op->has_statistics |= use == Use::statistic;
+  }
+  for (const c10::Argument& result : schema.returns()) {
+    op->returns_new_tensor.push_back(result.alias_info() == nullptr || op->imports);
+  }
   return op;
 }
 

@@ -1,21 +1,16 @@
 // What the hook needs to know about each of PyTorch's operators, read once from its schema.
 #pragma once
 
-#include <ATen/record_function.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
+#include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "tensorblame/event.h"
 
 namespace tensorblame::pytorch {
-
-enum class Treatment : std::uint8_t {
-  ignored,    ///< A view, or bookkeeping. No value changes.
-  leaf,       ///< Recorded. The ops that it calls are its own business.
-  composite,  ///< Only the ops that it calls are recorded, as autograd sees them.
-  custom,     ///< An extension's op: what it calls is recorded, and then what else it wrote.
-};
 
 enum class Use : std::uint8_t {
   none,
@@ -29,27 +24,33 @@ enum class Use : std::uint8_t {
 };
 
 struct Parameter {
-  std::string_view name;
+  std::string_view name;  ///< Never freed.
   Use use = Use::none;
 };
 
 struct Operator {
-  const OpType* type = nullptr;
   std::string name;
-  Treatment treatment = Treatment::leaf;
   std::vector<Parameter> parameters;
   std::vector<bool> returns_new_tensor;
-  bool per_index = false;      ///< It takes lists, and stands for one op on each index of them.
-  bool has_autocast = false;   ///< Under autocast it casts its inputs and calls itself again.
+  bool is_builtin = false;
+  bool per_index = false;  ///< It takes lists, and stands for one op on each index of them.
   bool has_statistics = false;
   bool allocates = false;
-  bool imports = false;        ///< It brings in memory that was filled outside PyTorch.
-  bool exports = false;        ///< It hands values to Python.
-  bool is_builtin = false;
+  bool imports = false;              ///< It brings in memory that was filled outside PyTorch.
   bool self_scaled_by_beta = false;  ///< With beta=0, `self` is not read.
+  OpHint hint = OpHint::none;
+  std::atomic<bool> is_retired = false;  ///< Its extension has withdrawn it.
+
+  /// Made on first use, so that a trace holds the names of only the ops that ran.
+  const OpType* type() const;
+
+ private:
+  mutable std::atomic<const OpType*> type_ = nullptr;
 };
 
-/// Null if the event is not an operator call.
-const Operator* operator_of(const at::RecordFunction& event);
+/// False for views and bookkeeping, and for composites, which are recorded as the ops they call.
+bool changes_values(const c10::OperatorHandle& handle);
+
+std::shared_ptr<Operator> study(const c10::OperatorHandle& handle);
 
 }  // namespace tensorblame::pytorch

@@ -27,6 +27,8 @@ void PendingOp::begin(const OpType* type, const Place& place) {
   op = {.type = type, .place = place};
   op.outside_autograd = place.module == nullptr && !c10::GradMode::is_enabled();
   input_count_ = 0;
+  held_.clear();
+  written_.clear();
   unreadable_ = nullptr;
   updates_ = false;
 }
@@ -54,7 +56,7 @@ void PendingOp::read(const at::TensorBase& tensor, std::string_view argument, Ac
   if (tensor._is_zerotensor()) return read_constant(0, argument);
   if (const auto number = wrapped_number(tensor)) return read_constant(*number, argument);
   if (resolve(tensor, next(inputs_, input_count_, argument, access))) {
-    held_.emplace_back(input_count_ - 1, tensor);
+    held_.emplace_back(input_count_ - 1, &tensor);
     updates_ |= access == Access::updated;
   } else {
     --input_count_;
@@ -69,7 +71,7 @@ void PendingOp::read_constant(double value, std::string_view argument) {
 void PendingOp::will_write(const at::TensorBase& tensor, std::string_view argument, Access access) {
   if (!tensor.defined()) return;
   if (access == Access::updated) read(tensor, argument, access);
-  written_.push_back({tensor, argument, access});
+  written_.push_back({&tensor, argument, access});
 }
 
 void PendingOp::prepare() {
@@ -78,7 +80,7 @@ void PendingOp::prepare() {
   // An out= tensor that is also an input is updated in place, and may even be reallocated.
   for (const auto& [index, input] : held_) {
     for (const Output& output : written_) {
-      if (output.access != Access::written || !input.is_alias_of(output.tensor)) continue;
+      if (output.access != Access::written || !shares_storage(*input, *output.tensor)) continue;
       inputs_[index].access = Access::updated;
       updates_ = true;
     }
@@ -90,15 +92,15 @@ void PendingOp::returned(const at::TensorBase& tensor, Access access) {
   if (!tensor.defined() || tensor._is_zerotensor()) return;
   // Some ops return an input, or a view of one, although their schema promises a new tensor.
   for (const auto& [index, input] : held_) {
-    if (!is_wrapper(tensor) && input.is_alias_of(tensor)) return;
+    if (shares_storage(*input, tensor)) return;
   }
-  written_.push_back({tensor, "result", access});
+  written_.push_back({&tensor, "result", access});
 }
 
 bool PendingOp::keep_outputs_unwritten_since(std::uint64_t index) {
   std::erase_if(written_, [&](const Output& output) {
     Operand operand;
-    if (describe(output.tensor, operand) == Readable::no) return recorder::latest_op() > index;
+    if (describe(*output.tensor, operand) == Readable::no) return recorder::latest_op() > index;
     const Buffer buffer = recorder::snapshot(*operand.buffer);
     return buffer.writer.op > index && !buffer.blank;
   });
@@ -110,19 +112,19 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
   std::size_t output_count = 0;
   for (const Output& output : written_) {
     Operand& operand = next(outputs_, output_count, output.argument, output.access);
-    if (!resolve(output.tensor, operand)) {
+    if (!resolve(*output.tensor, operand)) {
       --output_count;
     } else if (output.argument.starts_with("running_")) {
       recorder::label(*operand.buffer, Role::statistic, nullptr);
-    } else if (output.argument != "result" && output.tensor.requires_grad() &&
-               output.tensor.is_leaf() && !output.tensor.is_view()) {
+    } else if (output.argument != "result" && output.tensor->requires_grad() &&
+               output.tensor->is_leaf() && !output.tensor->is_view()) {
       recorder::label(*operand.buffer, Role::weight, nullptr);
     }
   }
   // Another thread, or the op itself, may have resized an input's storage or swapped its values.
   for (const auto& [index, input] : held_) {
     Operand& operand = inputs_[index];
-    if (operand.access == Access::read) operand.lost |= has_moved(input, operand);
+    if (operand.access == Access::read) operand.lost |= has_moved(*input, operand);
   }
   if (unreadable_ != nullptr) recorder::note_unobserved(unreadable_, op.place.site);
   if (unreadable_ == nullptr || output_count > 0) {
@@ -133,15 +135,9 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
     op.threads = intra_op_threads();
     recorder::record(op);
   }
-  abandon();
-}
-
-void PendingOp::abandon() {
   for (Operand& input : op.inputs) {
     if (input.backup.capacity() > 64 << 10) input.backup = std::vector<std::byte>();
   }
-  held_.clear();
-  written_.clear();
 }
 
 Threads intra_op_threads() {

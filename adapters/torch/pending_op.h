@@ -8,7 +8,8 @@
 
 namespace tensorblame::pytorch {
 
-/// One op between its start and its end. It is reused, so that it stops allocating.
+/// One op between its start and its end. It is reused, so that it stops allocating. It only points
+/// at the tensors that it is given.
 class PendingOp {
  public:
   void begin(const OpType* type, const Place& place);
@@ -25,11 +26,10 @@ class PendingOp {
   /// Drops the outputs that an op after `index` has computed. Returns whether any are left.
   bool keep_outputs_unwritten_since(std::uint64_t index);
 
-  /// Records the op, or that it could not be observed, and lets go of its tensors.
+  /// Records the op, or that it could not be observed.
   void finish(std::int64_t start, std::int64_t duration, bool failed);
-  void abandon();
 
-  /// Lets go of the inputs early. They must have been prepared as an opaque op's.
+  /// Lets the inputs be freed early. They must have been prepared as an opaque op's.
   void release_inputs() { held_.clear(); }
 
   bool has_outputs() const { return !written_.empty(); }
@@ -41,7 +41,7 @@ class PendingOp {
 
  private:
   struct Output {
-    at::TensorBase tensor;
+    const at::TensorBase* tensor;
     std::string_view argument;
     Access access;
   };
@@ -54,7 +54,8 @@ class PendingOp {
   std::size_t input_count_ = 0;
   std::vector<Operand> outputs_;
   std::vector<Output> written_;
-  std::vector<std::pair<std::size_t, at::TensorBase>> held_;  ///< Each input's index and tensor.
+  std::vector<std::pair<std::size_t, const at::TensorBase*>>
+      held_;  ///< Each input's index and tensor.
   const Name* unreadable_ = nullptr;
   bool updates_ = false;
 };

@@ -1,7 +1,9 @@
 #include "places.h"
 
+#include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/tensor.h>
 
 #include <algorithm>
 #include <vector>
@@ -20,21 +22,20 @@ class ForwardPlaces {
     return *places;
   }
 
-  void put(std::uint64_t thread, std::uint64_t sequence, const Place& place) {
+  void put(std::uint64_t thread, std::uint64_t first, std::uint64_t end, const Place& place) {
     const std::scoped_lock lock(mutex_);
-    const std::uint64_t key = key_of(thread, sequence);
-    slots_[key % capacity] = {key, place.site, place.detail, place.module};
+    for (std::uint64_t sequence = first; sequence < end; ++sequence) {
+      const std::uint64_t key = key_of(thread, sequence);
+      slots_[key % capacity] = {key, place.site, place.detail, place.module};
+    }
   }
 
   std::optional<Place> find(std::uint64_t thread, std::uint64_t sequence) {
     const std::scoped_lock lock(mutex_);
-    // An in-place op on a view makes a few more nodes after the one that it announced.
-    for (std::uint64_t back = 0; back <= std::min<std::uint64_t>(sequence, 3); ++back) {
-      const std::uint64_t key = key_of(thread, sequence - back);
-      const Slot& slot = slots_[key % capacity];
-      if (slot.key == key) return Place{slot.site, slot.detail, slot.module};
-    }
-    return std::nullopt;
+    const std::uint64_t key = key_of(thread, sequence);
+    const Slot& slot = slots_[key % capacity];
+    if (slot.key != key) return std::nullopt;
+    return Place{slot.site, slot.detail, slot.module};
   }
 
  private:
@@ -51,7 +52,7 @@ class ForwardPlaces {
     return (thread + 1) * 0x9e3779b97f4a7c15 + sequence;
   }
 
-  std::mutex& mutex_ = fork_safe_mutex<ForwardPlaces>();
+  LightMutex& mutex_ = fork_safe_mutex<ForwardPlaces>();
   std::vector<Slot> slots_ = std::vector<Slot>(capacity);
 };
 
@@ -63,11 +64,35 @@ const Place& place_of_node(const torch::autograd::Node& node, Host* host) {
   if (&node == last_node && node.sequence_nr() == last_sequence) return place;
   last_node = &node;
   last_sequence = node.sequence_nr();
-  const auto forward = ForwardPlaces::instance().find(node.thread_id(), node.sequence_nr());
-  place = forward ? *forward : host != nullptr ? host->locate(false).place : Place{};
-  place.node = intern(node.name());
+  // An in-place op on a view has its node wrapped in one that is made later.
+  const auto* wrapper = typeid(node) == typeid(torch::autograd::CopySlices)
+                            ? static_cast<const torch::autograd::CopySlices*>(&node)
+                            : nullptr;
+  const torch::autograd::Node& origin = wrapper != nullptr && wrapper->fn ? *wrapper->fn : node;
+  const auto forward = ForwardPlaces::instance().find(origin.thread_id(), origin.sequence_nr());
+  place = forward ? *forward : host != nullptr ? host->locate(Host::Query::op).place : Place{};
+  place.node = intern(origin.name());
   place.phase = Phase::backward;
   return place;
+}
+
+/// torch.optim wraps each step in a scope named "Optimizer.step#Adam.step". Unlike its hooks, the
+/// scope also ends when the step raises.
+constexpr std::string_view step_scope = "Optimizer.step#";
+
+std::unique_ptr<at::ObserverContext> on_scope_start(const at::RecordFunction& event) {
+  std::string_view name = event.name();
+  if (!name.starts_with(step_scope)) return nullptr;
+  name.remove_prefix(step_scope.size());
+  OptimizerStep& step = optimizer_step();
+  if (step.depth++ == 0) step.ops_before = recorder::latest_op();
+  step.optimizer = intern(name.substr(0, name.find('.')));
+  if (recorder::active()) recorder::expect_steps();
+  return nullptr;
+}
+
+void on_scope_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
+  if (std::string_view(event.name()).starts_with(step_scope)) --optimizer_step().depth;
 }
 
 }  // namespace
@@ -75,12 +100,16 @@ const Place& place_of_node(const torch::autograd::Node& node, Host* host) {
 Place current_place() {
   Host* host = recorder::host();
   const auto node = torch::autograd::get_current_node();
-  const Host::Position position = host != nullptr ? host->locate(node != nullptr) : Host::Position{};
+  const Host::Position position =
+      host != nullptr
+          ? host->locate(node != nullptr ? Host::Query::op_in_backward : Host::Query::op)
+          : Host::Position{};
   Place place = position.place;
   if (node != nullptr && position.caller != Host::Caller::recomputation) {
     const Site* running = place.detail != nullptr ? place.detail : place.site;
     place = place_of_node(*node, host);
-    if (position.caller == Host::Caller::backward_code && running != nullptr) place.detail = running;
+    if (position.caller == Host::Caller::backward_code && running != nullptr)
+      place.detail = running;
   } else if (const OptimizerStep& step = optimizer_step(); step.depth > 0 && node == nullptr) {
     // A step may call back into the model, as L-BFGS and Lightning do.
     if (place.module == nullptr && !c10::GradMode::is_enabled()) {
@@ -91,8 +120,29 @@ Place current_place() {
   return place;
 }
 
-void remember_forward(std::int64_t sequence_number, const Place& place) {
-  ForwardPlaces::instance().put(at::RecordFunction::currentThreadId(), sequence_number, place);
+Place place_of_op() {
+  const Place place = current_place();
+  thread_local std::uint64_t nodes_placed = 0;
+  const std::uint64_t nodes = at::sequence_number::peek();
+  if (nodes == nodes_placed) return place;
+  // With gradients off, a new node is that of a custom Function whose forward is running.
+  Host* host = recorder::host();
+  const Place made_at = c10::GradMode::is_enabled() || host == nullptr
+                            ? place
+                            : host->locate(Host::Query::function_call).place;
+  // Only views make nodes without an op. Any more than this were made before recording began.
+  constexpr std::uint64_t most_views = 64;
+  ForwardPlaces::instance().put(at::RecordFunction::currentThreadId(),
+                                std::max(nodes_placed, nodes - std::min(nodes, most_views)), nodes,
+                                made_at);
+  nodes_placed = nodes;
+  return place;
+}
+
+void watch_optimizer_steps() {
+  [[maybe_unused]] static const at::CallbackHandle handle =
+      at::addGlobalCallback(at::RecordFunctionCallback(on_scope_start, on_scope_end)
+                                .scopes({at::RecordScope::USER_SCOPE}));
 }
 
 bool in_backward() { return torch::autograd::get_current_node() != nullptr; }

@@ -10,8 +10,9 @@ namespace tensorblame::pytorch {
 
 Place current_place();
 
-/// Remembers where the autograd node with this sequence number is made, for when it runs.
-void remember_forward(std::int64_t sequence_number, const Place& place);
+/// The same, for an op that is starting. The autograd nodes made since this thread's last op are
+/// remembered as being from here, for when they run.
+Place place_of_op();
 
 bool in_backward();
 
@@ -21,6 +22,9 @@ struct OptimizerStep {
   int depth = 0;
   std::uint64_t ops_before = 0;
 };
+
+/// Starts following optimizer steps.
+void watch_optimizer_steps();
 
 /// This thread's. Its depth is 0 outside any step.
 OptimizerStep& optimizer_step();

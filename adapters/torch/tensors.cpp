@@ -3,6 +3,8 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 
+#include <c10/util/flat_hash_map.h>
+
 #include <array>
 #include <optional>
 #include <unordered_map>
@@ -16,14 +18,26 @@ namespace {
 std::optional<DType> translate(c10::ScalarType type) {
   static const auto table = [] {
     using enum DType;
-    const std::unordered_map<std::string_view, DType> named{
-        {"Double", float64},       {"Float", float32},          {"Half", float16},
-        {"BFloat16", bfloat16},    {"Char", int8},              {"Short", int16},
-        {"Int", int32},            {"Long", int64},             {"Byte", uint8},
-        {"UInt16", uint16},        {"UInt32", uint32},          {"UInt64", uint64},
-        {"Bool", boolean},         {"ComplexHalf", complex32},  {"ComplexFloat", complex64},
-        {"ComplexDouble", complex128}, {"BComplex32", bcomplex32}, {"QInt8", int8},
-        {"QUInt8", uint8},         {"QInt32", int32}};
+    const std::unordered_map<std::string_view, DType> named{{"Double", float64},
+                                                            {"Float", float32},
+                                                            {"Half", float16},
+                                                            {"BFloat16", bfloat16},
+                                                            {"Char", int8},
+                                                            {"Short", int16},
+                                                            {"Int", int32},
+                                                            {"Long", int64},
+                                                            {"Byte", uint8},
+                                                            {"UInt16", uint16},
+                                                            {"UInt32", uint32},
+                                                            {"UInt64", uint64},
+                                                            {"Bool", boolean},
+                                                            {"ComplexHalf", complex32},
+                                                            {"ComplexFloat", complex64},
+                                                            {"ComplexDouble", complex128},
+                                                            {"BComplex32", bcomplex32},
+                                                            {"QInt8", int8},
+                                                            {"QUInt8", uint8},
+                                                            {"QInt32", int32}};
     std::array<std::optional<DType>, c10::NumScalarTypes + 1> dtypes;
     for (std::size_t i = 0; i < c10::NumScalarTypes; ++i) {
       const std::string name = c10::toString(static_cast<c10::ScalarType>(i));
@@ -59,7 +73,7 @@ class Buffers {
 
   Buffer* find(c10::StorageImpl* storage) {
     const std::scoped_lock lock(mutex_);
-    return entries_.contains(storage) ? &find_or_add(storage).buffer : nullptr;
+    return entries_.count(storage) != 0 ? &find_or_add(storage).buffer : nullptr;
   }
 
   void name_parameter(const c10::TensorImpl* tensor, const Name* name) {
@@ -71,42 +85,70 @@ class Buffers {
   void forget() {
     const std::scoped_lock lock(mutex_);
     // Entries stay, since another thread may be inside an op that points at them.
-    for (auto& [storage, entry] : entries_) entry.is_stale = true;
+    for (auto& [storage, entry] : entries_) entry->is_stale = true;
   }
 
   std::atomic<int> keepers = 0;
 
  private:
   struct Entry {
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    Buffer buffer;
-    std::uint64_t names_checked = 0;
+    std::uint32_t names_checked = 0;
     bool is_stale = false;
+    Buffer buffer;
+    std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage;
   };
 
   Entry& find_or_add(c10::StorageImpl* storage) {
-    if (const auto found = entries_.find(storage); found != entries_.end()) {
-      Entry& entry = found->second;
-      if (std::exchange(entry.is_stale, false)) {
-        entry.buffer = {.name = entry.buffer.name, .role = entry.buffer.role};
-      }
-      return entry;
+    const auto found = entries_.find(storage);
+    if (found == entries_.end()) return add(storage);
+    Entry& entry = *found->second;
+    if (entry.is_stale) [[unlikely]] {
+      entry.is_stale = false;
+      entry.buffer = {.name = entry.buffer.name, .role = entry.buffer.role};
     }
-    if (entries_.size() >= next_sweep_ && keepers == 0) {
-      std::erase_if(entries_, [](const auto& keyed) { return keyed.second.storage.expired(); });
-      next_sweep_ = entries_.size() * 2 + 256;
-    }
-    auto strong = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage);
-    Entry entry{c10::weak_intrusive_ptr<c10::StorageImpl>(strong)};
-    strong.release();  // Borrowed, as a second strong reference can need the GIL.
-    return entries_.emplace(storage, std::move(entry)).first->second;
+    return entry;
   }
 
-  std::mutex& mutex_ = fork_safe_mutex<Buffers>();
-  std::unordered_map<c10::StorageImpl*, Entry> entries_;
+  Entry& add(c10::StorageImpl* storage) {
+    if (keepers == 0) retire_some();
+    if (spare_.empty()) spare_.push_back(new Entry);
+    Entry* entry = spare_.back();
+    spare_.pop_back();
+    auto strong = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage);
+    entry->storage.emplace(strong);
+    strong.release();  // Borrowed, as a second strong reference can need the GIL.
+    entries_.emplace(storage, entry);
+    young_.push_back(entry);
+    return *entry;
+  }
+
+  bool retire(Entry* entry) {
+    if (!entry->storage->expired()) return false;
+    entries_.erase(entry->storage->_unsafe_get_target());
+    *entry = {};
+    spare_.push_back(entry);
+    return true;
+  }
+
+  /// Most storages die young, and are found while they are still in the cache.
+  void retire_some() {
+    constexpr std::size_t nursery = 16;
+    if (young_.size() < nursery) return;
+    for (Entry* entry : young_) {
+      if (!retire(entry)) old_.push_back(entry);
+    }
+    young_.clear();
+    if (old_.size() < next_sweep_) return;
+    std::erase_if(old_, [this](Entry* entry) { return retire(entry); });
+    next_sweep_ = old_.size() * 3 / 2 + 64;
+  }
+
+  LightMutex& mutex_ = fork_safe_mutex<Buffers>();
+  ska::flat_hash_map<c10::StorageImpl*, Entry*> entries_;
+  std::uint32_t names_version_ = 0;
+  std::vector<Entry*> young_, old_, spare_;
   std::size_t next_sweep_ = 0;
   std::unordered_map<const c10::TensorImpl*, const Name*> parameter_names_;
-  std::uint64_t names_version_ = 0;
 };
 
 /// This accessor never throws, and leaves copy-on-write storage shared.
@@ -167,10 +209,13 @@ Readable describe(const at::TensorBase& tensor, Operand& operand) {
   return impl->is_nested() ? Readable::packed : Readable::yes;
 }
 
+const Name* hidden_tensors() { return intern("fake tensors, or a subclass that hides its data"); }
+
 const Name* unreadable_kind(const at::TensorBase& tensor) {
-  if (is_wrapper(tensor)) return intern("fake tensors, or tensors of a subclass that hides its data");
+  if (is_wrapper(tensor)) return hidden_tensors();
   if (!tensor.is_cpu()) {
-    return intern("tensors on the " + c10::DeviceTypeName(tensor.device().type(), true) + " device");
+    return intern("tensors on the " + c10::DeviceTypeName(tensor.device().type(), true) +
+                  " device");
   }
   if (tensor.is_mkldnn()) return intern("tensors in the mkldnn layout");
   if (!translate(tensor.scalar_type())) {
@@ -189,9 +234,17 @@ bool describe(c10::StorageImpl* storage, Operand& operand) {
   return true;
 }
 
+bool shares_storage(const at::TensorBase& a, const at::TensorBase& b) {
+  const c10::StorageImpl* storage =
+      a.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+  return storage != nullptr &&
+         storage == b.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+
 bool has_moved(const at::TensorBase& tensor, const Operand& operand) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  return impl.has_storage() && data_of(impl.unsafe_storage().unsafeGetStorageImpl()) != operand.base;
+  return impl.has_storage() &&
+         data_of(impl.unsafe_storage().unsafeGetStorageImpl()) != operand.base;
 }
 
 bool was_written(const at::TensorBase& tensor, bool allocating_counts) {
@@ -199,7 +252,7 @@ bool was_written(const at::TensorBase& tensor, bool allocating_counts) {
   if (describe(tensor, operand) == Readable::no) return false;
   const Buffer buffer = recorder::snapshot(*operand.buffer);
   return buffer.writer.op != 0 && buffer.dtype == operand.view.dtype &&
- (allocating_counts || !buffer.blank);
+         (allocating_counts || !buffer.blank);
 }
 
 void name_tensor(const at::TensorBase& tensor, const Name* name, Role role) {

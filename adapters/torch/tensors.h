@@ -21,9 +21,12 @@ Readable describe(const at::TensorBase& tensor, Operand& operand);
 
 /// "tensors on the meta device", for one that `describe` cannot read.
 const Name* unreadable_kind(const at::TensorBase& tensor);
+const Name* hidden_tensors();
 
 /// A whole storage, in the dtype that it was last written as. False if it was never seen.
 bool describe(c10::StorageImpl* storage, Operand& operand);
+
+bool shares_storage(const at::TensorBase& a, const at::TensorBase& b);
 
 /// Whether the tensor's memory is no longer where it was when it was described.
 bool has_moved(const at::TensorBase& tensor, const Operand& operand);

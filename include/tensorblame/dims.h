@@ -41,7 +41,9 @@ class Dims {
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   std::int64_t* data() { return size_ > inline_rank ? spilled_.data() : inline_.data(); }
-  const std::int64_t* data() const { return size_ > inline_rank ? spilled_.data() : inline_.data(); }
+  const std::int64_t* data() const {
+    return size_ > inline_rank ? spilled_.data() : inline_.data();
+  }
   std::int64_t* begin() { return data(); }
   std::int64_t* end() { return data() + size_; }
   const std::int64_t* begin() const { return data(); }

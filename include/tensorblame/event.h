@@ -49,7 +49,7 @@ struct Buffer {
   Phase phase = Phase::forward;  ///< That of the last write.
   DType dtype = DType::uint8;    ///< That of the last write.
   bool seen = false;             ///< It has been written or scanned.
-  bool blank = false;  ///< It was allocated, and no op has written it since.
+  bool blank = false;            ///< It was allocated, and no op has written it since.
   bool scratch = false;          ///< An op's own workspace, which may hold anything.
   std::shared_ptr<Taint> taint;  ///< Where its NaN and Inf came from. Null if it has none.
 };
@@ -90,8 +90,6 @@ enum class OpHint : std::uint8_t {
 /// The type for a name such as "aten::addmm". It lives as long as the process.
 const OpType* op_type(std::string_view name, OpHint hint = OpHint::none);
 
-/// Whether the op raises an error when it is given NaN or Inf.
-bool rejects_non_finite(const OpType& type);
 bool is_opaque(const OpType& type);
 
 struct Op {
@@ -99,12 +97,12 @@ struct Op {
   Place place;
   std::span<Operand> inputs;
   std::span<Operand> outputs;
-  std::uint64_t axes = 0;       ///< Bit i is set if the op works along axis i of its first input.
-  std::int64_t start = 0;       ///< From `now()`.
-  std::int64_t duration = 0;    ///< In nanoseconds.
-  bool failed = false;          ///< It raised an error, and has no outputs.
-  bool blind = false;           ///< It also read tensors that could not be observed.
-  bool packed = false;  ///< Some operand is the bare values of a sparse or nested tensor.
+  std::uint64_t axes = 0;         ///< Bit i is set if the op works along axis i of its first input.
+  std::int64_t start = 0;         ///< From `now()`.
+  std::int64_t duration = 0;      ///< In nanoseconds.
+  bool failed = false;            ///< It raised an error, and has no outputs.
+  bool blind = false;             ///< It also read tensors that could not be observed.
+  bool packed = false;            ///< Some operand is the bare values of a sparse or nested tensor.
   bool outside_autograd = false;  ///< In no module and with gradients off, as a manual update is.
   Threads threads{.count = 1};
 

@@ -25,8 +25,14 @@ class Host {
     Caller caller = Caller::program;
   };
 
+  enum class Query : std::uint8_t {
+    op,
+    op_in_backward,
+    function_call,  ///< Where the custom autograd Function that is running was applied.
+  };
+
   virtual ~Host() = default;
-  virtual Position locate(bool in_backward) = 0;
+  virtual Position locate(Query query) = 0;
 
   /// Ends the program with status 1 as soon as that can be done in good order.
   virtual void stop() = 0;
@@ -50,6 +56,7 @@ struct Settings {
 /// Several traces may be recorded at once.
 void start(const Settings& settings);
 void finish(const std::filesystem::path& trace);
+void finish_all();
 
 /// Starts recording until exit if `tensorblame run` started this process, and says whether it did.
 bool start_from_environment();

@@ -18,7 +18,7 @@ namespace {
 std::optional<DType> sized(std::size_t bytes, std::array<std::optional<DType>, 5> by_log_size) {
   const auto log_size = static_cast<std::size_t>(std::countr_zero(bytes));
   return std::has_single_bit(bytes) && log_size < by_log_size.size() ? by_log_size[log_size]
-                                                                      : std::nullopt;
+                                                                     : std::nullopt;
 }
 
 std::optional<DType> from_dlpack_type(int code, std::size_t bytes) {
@@ -28,7 +28,8 @@ std::optional<DType> from_dlpack_type(int code, std::size_t bytes) {
     case kDLUInt: return sized(bytes, {uint8, uint16, uint32, uint64});
     case kDLFloat: return sized(bytes, {std::nullopt, float16, float32, float64});
     case kDLBfloat: return sized(bytes, {std::nullopt, bfloat16});
-    case kDLComplex: return sized(bytes, {std::nullopt, std::nullopt, complex32, complex64, complex128});
+    case kDLComplex:
+      return sized(bytes, {std::nullopt, std::nullopt, complex32, complex64, complex128});
     case kDLBool: return sized(bytes, {boolean});
     case kDLFloat8_e3m4: return float8_e3m4;
     case kDLFloat8_e4m3: return float8_e4m3;
@@ -60,7 +61,8 @@ int code_of_format(std::string_view format) {
 void assign(View& view, const DLTensor& tensor) {
   const DLDeviceType device = tensor.device.device_type;
   if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
-    throw Error("the tensor is not in the CPU's memory, and this build reads no other: copy it there");
+    throw Error(
+        "the tensor is not in the CPU's memory, and this build reads no other: copy it there");
   }
   const auto dtype = from_dlpack_type(tensor.dtype.code, tensor.dtype.bits / 8);
   if (!dtype || tensor.dtype.lanes != 1) {
@@ -113,8 +115,8 @@ bool BorrowedView::from_exchange_api(nb::handle array) {
   static const nb::handle is_negated = PyUnicode_InternFromString("is_neg");
   const nb::object capsule = nb::getattr(array.type(), attribute, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return false;
-  const auto* api =
-      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  const auto* api = static_cast<const DLPackExchangeAPI*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (api->header.version.major != DLPACK_MAJOR_VERSION) return false;
   DLManagedTensorVersioned* managed = nullptr;
   if (api->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) != 0) {

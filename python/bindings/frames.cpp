@@ -9,8 +9,6 @@
 #else
 #include <frameobject.h>
 #endif
-#include <rapidjson/encodings.h>
-#include <rapidjson/stringbuffer.h>
 
 namespace tensorblame::python {
 namespace {
@@ -24,13 +22,6 @@ using RawFrame = PyFrameObject;
 RawFrame* raw(void* frame) { return static_cast<RawFrame*>(frame); }
 
 }  // namespace
-
-Frame::Frame(void* frame) : raw_(frame) {
-#if PY_VERSION_HEX >= 0x030b0000
-  // These are the interpreter's own entry frames, and calls whose locals are not yet set up.
-  while (raw_ != nullptr && _PyFrame_IsIncomplete(raw(raw_))) raw_ = raw(raw_)->previous;
-#endif
-}
 
 Frame Frame::innermost() {
   const PyThreadState* thread = PyGILState_GetThisThreadState();
@@ -46,30 +37,46 @@ Frame Frame::innermost() {
 
 PyCodeObject* Frame::code() const {
 #if PY_VERSION_HEX >= 0x030d0000
-  return _PyFrame_GetCode(raw(raw_));
+  return _PyFrame_IsIncomplete(raw(raw_)) ? nullptr : _PyFrame_GetCode(raw(raw_));
+#elif PY_VERSION_HEX >= 0x030b0000
+  return _PyFrame_IsIncomplete(raw(raw_)) ? nullptr : raw(raw_)->f_code;
 #else
   return raw(raw_)->f_code;
 #endif
 }
 
+const void* Frame::instruction() const {
+#if PY_VERSION_HEX >= 0x030d0000
+  return raw(raw_)->instr_ptr;
+#elif PY_VERSION_HEX >= 0x030b0000
+  return raw(raw_)->prev_instr;
+#else
+  // Code objects can share their bytecode here, so the index goes into the address's unused bits.
+  const auto index = static_cast<std::uintptr_t>(raw(raw_)->f_lasti);
+  return reinterpret_cast<const char*>(raw(raw_)->f_code) + (index << 47);
+#endif
+}
+
 #if PY_VERSION_HEX >= 0x030b0000
 Frame Frame::caller() const { return Frame(raw(raw_)->previous); }
-int Frame::instruction() const { return _PyInterpreterFrame_LASTI(raw(raw_)); }
 PyObject* function_name(const PyCodeObject* code) { return code->co_qualname; }
 #else
 Frame Frame::caller() const { return Frame(raw(raw_)->f_back); }
-int Frame::instruction() const { return raw(raw_)->f_lasti; }
 PyObject* function_name(const PyCodeObject* code) { return code->co_name; }
 #endif
 
 int Frame::line() const {
+#if PY_VERSION_HEX >= 0x030b0000
+  const int instruction = _PyInterpreterFrame_LASTI(raw(raw_));
+#else
+  const int instruction = raw(raw_)->f_lasti;
+#endif
   constexpr int bytes_per_instruction = 2;
-  const int line = PyCode_Addr2Line(code(), instruction() * bytes_per_instruction);
+  const int line = PyCode_Addr2Line(code(), instruction * bytes_per_instruction);
   return line > 0 ? line : code()->co_firstlineno;
 }
 
 PyObject* Frame::first_argument() const {
-  if (code()->co_argcount == 0) return nullptr;
 #if PY_VERSION_HEX >= 0x030e0000
   const _PyStackRef local = raw(raw_)->localsplus[0];
   PyObject* argument = PyStackRef_IsNull(local) ? nullptr : PyStackRef_AsPyObjectBorrow(local);
@@ -83,19 +90,15 @@ PyObject* Frame::first_argument() const {
 
 PyObject* Frame::globals() const { return raw(raw_)->f_globals; }
 
-PyObject* line_table(const PyCodeObject* code) { return code->co_linetable; }
-
 std::string to_utf8(PyObject* text) {
-  rapidjson::StringBuffer bytes;
-  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text); ++i) {
-    const Py_UCS4 character = PyUnicode_READ_CHAR(text, i);
-    if (character >= 0xdc80 && character <= 0xdcff) {
-      bytes.Put(static_cast<char>(character));  // A byte of a path that was not UTF-8.
-    } else {
-      rapidjson::UTF8<>::Encode(bytes, character);
-    }
+  PyObject* bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogateescape");
+  if (bytes == nullptr) {
+    PyErr_Clear();
+    return "?";
   }
-  return {bytes.GetString(), bytes.GetSize()};
+  std::string result(PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes));
+  Py_DECREF(bytes);
+  return result;
 }
 
 }  // namespace tensorblame::python

@@ -18,26 +18,29 @@ class Frame {
 
   explicit operator bool() const { return raw_ != nullptr; }
   Frame caller() const;
+
+  /// Tells apart every instruction of every live code object, without reading that object.
+  const void* instruction() const;
+
+  /// Null for the interpreter's own entry frames, and calls whose locals are not yet set up.
   PyCodeObject* code() const;
-  int instruction() const;
   int line() const;
 
-  /// Borrowed. Null if the function has no parameters.
+  /// Borrowed. The function must have parameters.
   PyObject* first_argument() const;
 
   /// Borrowed, and to be used only with the GIL.
   PyObject* globals() const;
 
  private:
-  explicit Frame(void* raw);
+  explicit Frame(void* raw) : raw_(raw) {}
 
   void* raw_;
 };
 
 PyObject* function_name(const PyCodeObject* code);
-PyObject* line_table(const PyCodeObject* code);
 
-/// A str as UTF-8. Python's own conversion allocates, which needs the GIL.
+/// With the GIL. The undecodable bytes of a path come back as they were.
 std::string to_utf8(PyObject* text);
 
 }  // namespace tensorblame::python

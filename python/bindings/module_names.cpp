@@ -25,7 +25,7 @@ struct Known {
 
 // Written with the GIL and the mutex; read with either.
 auto& known = *new std::unordered_map<PyObject*, Known>;
-std::mutex& mutex() { return fork_safe_mutex<Known>(); }
+LightMutex& mutex() { return fork_safe_mutex<Known>(); }
 
 PyTypeObject* module_type = nullptr;
 NameTensor name_tensor = nullptr;
@@ -88,7 +88,8 @@ void remember(const Member& member) {
   } else {
     static PyMethodDef method{"forget_module", forget_module, METH_O, nullptr};
     const nb::object address = nb::steal(PyLong_FromVoidPtr(module));
-    entry.watcher = PyWeakref_NewRef(module, nb::steal(PyCFunction_New(&method, address.ptr())).ptr());
+    entry.watcher =
+        PyWeakref_NewRef(module, nb::steal(PyCFunction_New(&method, address.ptr())).ptr());
     if (entry.watcher == nullptr) return PyErr_Clear();
   }
   {
@@ -99,7 +100,8 @@ void remember(const Member& member) {
     const auto visit = [&](const std::string& key, PyObject* tensor) {
       const nb::object impl = nb::getattr(tensor, "_cdata", nb::none());
       const std::string name = member.path.empty() ? key : member.path + "." + key;
-      if (PyLong_Check(impl.ptr())) name_tensor(PyLong_AsVoidPtr(impl.ptr()), name.c_str(), is_parameter);
+      if (PyLong_Check(impl.ptr()))
+        name_tensor(PyLong_AsVoidPtr(impl.ptr()), name.c_str(), is_parameter);
     };
     for_each_member(module, is_parameter ? "_parameters" : "_buffers", visit);
   }
@@ -116,7 +118,8 @@ std::vector<nb::object> possible_owners(PyObject* module) {
     }
   };
   for (Frame frame = Frame::innermost(); frame; frame = frame.caller()) {
-    PyObject* self = frame.first_argument();
+    if (frame.code() == nullptr) continue;
+    PyObject* self = frame.code()->co_argcount > 0 ? frame.first_argument() : nullptr;
     if (is_module(self) && is_named(self)) {
       owners.push_back(nb::borrow(self));
       break;

@@ -1,90 +1,111 @@
 #include "python_host.h"
 
+#include <nanobind/nanobind.h>
+
 #include <algorithm>
-#include <cstring>
-#include <unordered_map>
+#include <bit>
+#include <utility>
 
 #include "frames.h"
 #include "module_names.h"
+#include "tensorblame/fork_safe_mutex.h"
 #include "tensorblame/recorder.h"
 
 namespace tensorblame::python {
 namespace {
 
-enum class Author : std::uint8_t { user, library, framework };
-
-/// What a thread has worked out about one code object.
-struct Code {
-  // Code objects are freed and their addresses reused, in a notebook with every cell. Without the
-  // GIL none can be kept alive, so these tell whether the address still means the same code.
-  PyObject* file_object = nullptr;
-  PyObject* name_object = nullptr;
-  PyObject* line_table = nullptr;
-  int first_line = 0;
-  std::string file_characters;
-  std::string line_table_bytes;
-
-  Author author = Author::framework;
-  bool is_checkpoint = false;
-  std::vector<const Site*> sites;  ///< By instruction.
+enum class Author : std::uint8_t {
+  user,
+  library,
+  framework,
+  module_call,
+  backward_call,
+  checkpoint,
 };
 
-std::string_view characters_of(PyObject* text) {
-  return {static_cast<const char*>(PyUnicode_DATA(text)),
-          static_cast<std::size_t>(PyUnicode_GET_LENGTH(text) * PyUnicode_KIND(text))};
+/// What one instruction of Python code is.
+struct Instruction {
+  const void* address = nullptr;
+  const Site* site = nullptr;
+  Author author = Author::framework;
+  bool in_static_forward = false;  ///< As in a custom autograd Function, and not in a module.
+};
+
+bool is_static_forward(PyCodeObject* code) {
+  if (to_utf8(code->co_name) != "forward") return false;
+  const nanobind::object names =
+      nanobind::handle(reinterpret_cast<PyObject*>(code)).attr("co_varnames");
+  return code->co_argcount == 0 || to_utf8(nanobind::object(names[0]).ptr()) != "self";
 }
 
-std::string_view start_of(PyObject* bytes) {
-  constexpr Py_ssize_t enough = 256;
-  return {PyBytes_AS_STRING(bytes), static_cast<std::size_t>(std::min(PyBytes_GET_SIZE(bytes), enough))};
-}
-
-bool describes(const Code& known, const PyCodeObject* code) {
-  return known.file_object == code->co_filename && known.name_object == function_name(code) &&
-         known.line_table == line_table(code) && known.first_line == code->co_firstlineno &&
-         (known.author != Author::user || (known.file_characters == characters_of(code->co_filename) &&
-                                           known.line_table_bytes == start_of(line_table(code))));
-}
-
-const Site* site_of(Code& code, const Frame& frame) {
-  const auto instruction = static_cast<std::size_t>(std::max(frame.instruction(), 0));
-  if (instruction >= code.sites.size()) code.sites.resize(instruction + 1);
-  const Site*& site = code.sites[instruction];
-  if (site == nullptr) {
-    site = intern(to_utf8(code.file_object), frame.line(), to_utf8(code.name_object));
+/// Open addressing in one array, since each op looks up every frame of its stack.
+class InstructionTable {
+ public:
+  /// The instruction's entry, or the free one where it belongs.
+  Instruction& find(const void* address) {
+    std::size_t slot = std::bit_cast<std::uintptr_t>(address) * 0x9e3779b97f4a7c15 >> 40;
+    while (entries_[slot & mask_].address != address && entries_[slot & mask_].address != nullptr)
+      ++slot;
+    return entries_[slot & mask_];
   }
-  return site;
-}
+
+  void add(const Instruction& instruction) {
+    find(instruction.address) = instruction;
+    if (++size_ * 4 < entries_.size()) return;
+    const auto old = std::exchange(entries_, std::vector<Instruction>(entries_.size() * 2));
+    mask_ = entries_.size() - 1;
+    for (const Instruction& entry : old) {
+      if (entry.address != nullptr) find(entry.address) = entry;
+    }
+  }
+
+ private:
+  std::size_t mask_ = 255;
+  std::vector<Instruction> entries_ = std::vector<Instruction>(mask_ + 1);
+  std::size_t size_ = 0;
+};
 
 class PythonHost : public Host {
  public:
   explicit PythonHost(StackRules rules) : rules_(std::move(rules)) {}
 
-  Position locate(bool in_backward) override {
-    Frame frame = Frame::innermost();
-    if (in_backward && (!frame || is(frame, rules_.backward_call))) {
-      return {.caller = Caller::backward_engine};
-    }
-    Position position{.caller = in_backward ? Caller::backward_code : Caller::program};
+  Position locate(Query query) override {
+    bool in_backward = query == Query::op_in_backward;
+    Position position{.caller = in_backward ? Caller::backward_engine : Caller::program};
     Place& place = position.place;
-    thread_local std::unordered_map<const PyCodeObject*, Code> cache;
     PyObject* module = nullptr;
-    for (; frame && (in_backward || place.site == nullptr || module == nullptr); frame = frame.caller()) {
-      if (in_backward && is(frame, rules_.backward_call)) {
-        if (position.caller != Caller::recomputation) break;
+    std::unique_lock lock(mutex_);
+    for (Frame frame = Frame::innermost(); frame; frame = frame.caller()) {
+      Instruction instruction = instructions_.find(frame.instruction());
+      if (instruction.address == nullptr) [[unlikely]] {
+        lock.unlock();
+        instruction = study(frame);
+        lock.lock();
+        instructions_.add(instruction);
+      }
+      const Author author = instruction.author;
+      if (in_backward && author == Author::backward_call) break;
+      if (in_backward) position.caller = Caller::backward_code;
+      if (in_backward && author == Author::checkpoint) {
+        position.caller = Caller::recomputation;
         in_backward = false;
       }
-      if (is(frame, rules_.module_call)) {
-        if (module == nullptr) module = frame.first_argument();
-      } else if (place.site == nullptr || in_backward) {
-        Code& code = cache[frame.code()];
-        if (!describes(code, frame.code())) code = study(frame.code());
-        if (in_backward && code.is_checkpoint) position.caller = Caller::recomputation;
-        if (place.site != nullptr) continue;
-        if (code.author == Author::user) place.site = site_of(code, frame);
-        if (code.author == Author::library && place.detail == nullptr) place.detail = site_of(code, frame);
+      if (query == Query::function_call && instruction.in_static_forward) {
+        place = {};
+        module = nullptr;
+        query = Query::op;
+        continue;
       }
+      if (author == Author::module_call && module == nullptr) module = frame.first_argument();
+      if (place.site == nullptr && author == Author::user) place.site = instruction.site;
+      if (place.site == nullptr && place.detail == nullptr && author == Author::library) {
+        place.detail = instruction.site;
+      }
+      if (!in_backward && query != Query::function_call && place.site != nullptr &&
+          module != nullptr)
+        break;
     }
+    lock.unlock();
     // A program that is itself installed has no other lines to be blamed on.
     if (place.site == nullptr) std::swap(place.site, place.detail);
     if (module != nullptr) place.module = module_name(module);
@@ -101,15 +122,15 @@ class PythonHost : public Host {
   }
 
  private:
-  static bool is(const Frame& frame, const PyObject* code) {
-    return reinterpret_cast<const PyObject*>(frame.code()) == code;
-  }
-
-  Author author_of(std::string_view file) const {
+  Author author_of(const PyObject* code, std::string_view file) const {
+    if (code == rules_.module_call) return Author::module_call;
+    if (code == rules_.backward_call) return Author::backward_call;
+    if (file == rules_.checkpoint_file) return Author::checkpoint;
     const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };
     const auto contains = [&](std::string_view part) { return file.find(part) != file.npos; };
     const bool is_generated = file.starts_with("<frozen") || file.starts_with("<eval_with_key>") ||
-                              contains("/torchinductor_") || (file == "<string>" && rules_.is_spawned);
+                              contains("/torchinductor_") ||
+                              (file == "<string>" && rules_.is_spawned);
     if (is_generated || std::ranges::any_of(rules_.framework_folders, holds_file)) {
       return Author::framework;
     }
@@ -117,18 +138,26 @@ class PythonHost : public Host {
     return holds_file(rules_.standard_library) ? Author::framework : Author::user;
   }
 
-  Code study(const PyCodeObject* code) const {
+  /// The only time that an op waits for the GIL: once for each instruction that ever leads to one.
+  [[gnu::noinline]] Instruction study(const Frame& frame) const {
+    Instruction instruction{frame.instruction()};
+    PyCodeObject* code = frame.code();
+    if (code == nullptr) return instruction;
+    const nanobind::gil_scoped_acquire gil;
+    const nanobind::error_scope pending_error;
+    // Kept for good, or other code would get its address, as it does with each cell of a notebook.
+    Py_INCREF(code);
     const std::string file = to_utf8(code->co_filename);
-    return {code->co_filename,
-            function_name(code),
-            line_table(code),
-            code->co_firstlineno,
-            std::string(characters_of(code->co_filename)),
-            std::string(start_of(line_table(code))),
-            author_of(file),
-            file == rules_.checkpoint_file};
+    instruction.author = author_of(reinterpret_cast<PyObject*>(code), file);
+    instruction.in_static_forward = is_static_forward(code);
+    if (instruction.author <= Author::library) {
+      instruction.site = intern(file, frame.line(), to_utf8(function_name(code)));
+    }
+    return instruction;
   }
 
+  LightMutex& mutex_ = fork_safe_mutex<PythonHost>();
+  InstructionTable instructions_;
   StackRules rules_;
   std::atomic<bool> stopping_ = false;
 };

@@ -19,14 +19,11 @@ namespace fs = std::filesystem;
 namespace tensorblame::python {
 namespace {
 
-void describe_stack(const std::vector<fs::path>& framework_folders, const fs::path& standard_library,
-                    const fs::path& checkpoint_file, bool is_spawned, nb::handle module_call,
-                    nb::handle backward_call) {
-  StackRules rules{{},
-                   standard_library / "",
-                   checkpoint_file, is_spawned,
-                   module_call.inc_ref().ptr(),
-                   backward_call.inc_ref().ptr()};
+void describe_stack(const std::vector<fs::path>& framework_folders,
+                    const fs::path& standard_library, const fs::path& checkpoint_file,
+                    bool is_spawned, nb::handle module_call, nb::handle backward_call) {
+  StackRules rules{{},         standard_library / "",       checkpoint_file,
+                   is_spawned, module_call.inc_ref().ptr(), backward_call.inc_ref().ptr()};
   for (const fs::path& folder : framework_folders) rules.framework_folders.push_back(folder / "");
   become_host(std::move(rules));
 }
@@ -70,12 +67,13 @@ void bind_recording(nb::module_& module) {
       nb::arg("trace").none(), without_gil);
   module.def("is_recording", recorder::active);
   module.def("start_from_environment", recorder::start_from_environment);
+  module.def("finish_all", recorder::finish_all, without_gil);
   module.def("leave_notice", [](const fs::path& trace, const nb::str& text) {
     leave_notice(trace, to_utf8(text.ptr()));
   });
   module.def("describe_stack", describe_stack, nb::arg("framework_folders"),
-             nb::arg("standard_library"), nb::arg("checkpoint_file"), nb::arg("is_spawned"), nb::arg("module_call"),
-             nb::arg("backward_call"));
+             nb::arg("standard_library"), nb::arg("checkpoint_file"), nb::arg("is_spawned"),
+             nb::arg("module_call"), nb::arg("backward_call"));
   module.def("describe_modules", [](nb::handle module_class, std::uintptr_t name_tensor) {
     set_module_class(module_class.ptr(), std::bit_cast<NameTensor>(name_tensor));
   });

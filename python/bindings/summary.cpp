@@ -37,11 +37,12 @@ nb::tuple to_tuple(const Dims& dims) {
 
 std::string represent(const TensorSummary& self) {
   const Summary& s = self.values;
-  std::string text = fmt::format("Summary({}[{}], nan={}, pos_inf={}, neg_inf={}, zero={}",
-                                 name(self.dtype), fmt::join(self.shape, ", "), s.nan, s.pos_inf,
-                                 s.neg_inf, s.zero);
+  std::string text =
+      fmt::format("Summary({}[{}], nan={}, pos_inf={}, neg_inf={}, zero={}", name(self.dtype),
+                  fmt::join(self.shape, ", "), s.nan, s.pos_inf, s.neg_inf, s.zero);
   if (s.finite() > 0) {
-    text += fmt::format(", min={:.6g}, max={:.6g}, mean={:.6g}, std={:.6g}", s.min, s.max, s.mean, s.std);
+    text += fmt::format(", min={:.6g}, max={:.6g}, mean={:.6g}, std={:.6g}", s.min, s.max, s.mean,
+                        s.std);
   }
   return text + ")";
 }
@@ -92,7 +93,8 @@ void bind_summary(nb::module_& module) {
           "The row-major position of the first NaN or Inf.")
       .def("__repr__", represent);
 
-  module.def("summarize", summarize_array, nb::arg("x").none(), nb::kw_only(), nb::arg("threads") = 0,
+  module.def("summarize", summarize_array, nb::arg("x").none(), nb::kw_only(),
+             nb::arg("threads") = 0,
              "Counts and statistics of any array that speaks DLPack or the buffer protocol, in one "
              "pass and with no copy.\n\n"
              "`threads` limits the threads for a large array, and never changes the result.");

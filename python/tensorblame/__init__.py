@@ -1,6 +1,7 @@
 """A numerical debugger for tensor programs."""
 
-from tensorblame._core import Error, Summary, __version__, summarize
+from tensorblame._core import Error, Summary, summarize, version
 from tensorblame._record import Recording, record, why
 
-__all__ = ["Error", "Recording", "Summary", "__version__", "record", "summarize", "why"]
+__version__ = version()
+__all__ = ["Error", "Recording", "Summary", "record", "summarize", "why"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from types import ModuleType
@@ -31,6 +32,9 @@ def _attach_safetensors(module: ModuleType) -> None:
 
 
 def attach() -> None:
+    # Python frees the frames of daemon threads as it exits, and they may still be running ops.
+    atexit.unregister(_core.finish_all)
+    atexit.register(_core.finish_all)
     when_imported("torch", _attach_torch)
     # Asked for here, because this may be the very module that first imports torch.
     when_imported("safetensors.torch", _attach_safetensors)

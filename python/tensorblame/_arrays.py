@@ -33,7 +33,7 @@ def describe(array: Any) -> object:
         return Memory(values, values.ctypes.data, values.dtype.name, values.shape, values.strides)
     if not hasattr(array, "__dlpack__"):
         raise TypeError(
-            f"expected an array that speaks DLPack or the buffer protocol, not {type(array).__name__}"
+            f"expected an array with DLPack or the buffer protocol, not {type(array).__name__}"
         )
     try:
         return array.__dlpack__(max_version=(1, 0))

@@ -68,7 +68,8 @@ End run_child(const std::vector<std::string>& command, const std::function<bool(
     const int signal = sigtimedwait(&signals, &info, should_stop ? &tick : nullptr);
     // The terminal signals the whole process group, so the program has those already. Only a
     // hang-up goes to the session leader alone.
-    const bool from_terminal = info.si_code == SI_KERNEL && (signal != SIGHUP || getsid(0) != getpid());
+    const bool from_terminal =
+        info.si_code == SI_KERNEL && (signal != SIGHUP || getsid(0) != getpid());
     if (signal > 0 && signal != SIGCHLD && !from_terminal && info.si_pid != child) {
       kill(child, signal);
     }

@@ -31,7 +31,8 @@ class PythonHook {
     if (folder_.string().find(':') != std::string::npos) return;
     const char* others = std::getenv("PYTHONPATH");
     const bool has_others = others != nullptr && *others != '\0';
-    setenv("PYTHONPATH", (folder_.string() + (has_others ? std::string(":") + others : "")).c_str(), 1);
+    setenv("PYTHONPATH", (folder_.string() + (has_others ? std::string(":") + others : "")).c_str(),
+           1);
   }
   ~PythonHook() {
     std::error_code ignored;
@@ -51,6 +52,18 @@ End record_command(const Options& options, const recorder::Settings& settings) {
   std::function<bool()> should_stop;
   if (settings.stop_at_fault) should_stop = [&] { return exists(settings.trace / stop_marker); };
   return run_child(options.command, should_stop);
+}
+
+std::vector<std::string> words_of_program(const CLI::App& command) {
+  std::vector<std::string> words = command.remaining();
+  if (!words.empty() && words.front() == "--") {
+    words.erase(words.begin());
+  } else if (!words.empty() && words.front().starts_with('-')) {
+    throw Error("run has no option " + words.front() + ": see `tensorblame run --help`");
+  }
+  if (words.empty())
+    throw Error("a command is required, as in `tensorblame run -- python train.py`");
+  return words;
 }
 
 int run(const Options& options) {
@@ -78,19 +91,25 @@ int run(const Options& options) {
 void add_run(CLI::App& app, int& status) {
   const auto options = std::make_shared<Options>();
   CLI::App* command = app.add_subcommand("run", "Run a program unchanged, and record it");
-  command->add_option("-o,--output", options->output, "A new folder for the trace")->type_name("DIR");
+  command->add_option("-o,--output", options->output, "A new folder for the trace")
+      ->type_name("DIR");
   command->add_option("--level", options->level, "What to keep of each tensor")
       ->check(CLI::IsMember({"stats"}));
-  command->add_flag("--stop", options->settings.stop_at_fault, "End the program at its first fault");
+  command->add_flag("--stop", options->settings.stop_at_fault,
+                    "End the program at its first fault");
   command->add_flag("--eager", options->eager, "Turn torch.compile off, to see inside its regions");
   command->add_option("--budget", options->settings.budget, "Disk for each process's ops [256MiB]")
       ->transform(CLI::AsSizeValue(false))
       ->check(CLI::Range(std::uint64_t{1} << 20, std::uint64_t{1} << 50).description(""))
       ->type_name("");
-  command->add_option("command", options->command, "The program and its arguments")->required();
-  command->positionals_at_end();
+  // A positional option would have its words parsed, and split "[a,b]" in two.
+  command->prefix_command();
+  command->usage("Usage: tensorblame run [OPTIONS] -- COMMAND...");
   command->footer("Example:\n  tensorblame run -- python train.py --epochs 3");
-  command->callback([options, &status] { status = run(*options); });
+  command->callback([options, command, &status] {
+    options->command = words_of_program(*command);
+    status = run(*options);
+  });
 }
 
 }  // namespace tensorblame::cli

@@ -15,7 +15,8 @@ void add_why(CLI::App& app, int& status) {
   command->add_flag("--json", options->json, "Print one JSON document");
   command->footer("Example:\n  tensorblame why --json | jq '.faults[0].line'");
   command->callback([options, &status] {
-    const auto folder = options->source ? std::filesystem::path(*options->source) : latest_trace_folder();
+    const auto folder =
+        options->source ? std::filesystem::path(*options->source) : latest_trace_folder();
     const Verdict verdict = make_verdict(std::make_shared<Trace>(Trace::open(folder)));
     print(options->json ? verdict_json(verdict) : verdict_text(verdict));
     status = verdict.exit_status();

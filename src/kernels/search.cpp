@@ -48,7 +48,8 @@ struct Search {
     // Slabs start small and double, so that an early element is found early.
     std::int64_t width = std::max<std::int64_t>(1, leaf_size / per_entry);
     const std::int64_t widest = std::max(width, extent / 8);
-    for (std::int64_t start = 0; start < extent; start += width, width = std::min(2 * width, widest)) {
+    for (std::int64_t start = 0; start < extent;
+         start += width, width = std::min(2 * width, widest)) {
       const View slab = view.narrow(axis, start, std::min(width, extent - start));
       if ((kinds_in(summarize_unlocated(slab)) & kinds) == 0) continue;
       if (!descend(slab, first_position + start * per_entry)) return false;

@@ -20,7 +20,7 @@ constexpr std::int64_t part_granule = 1 << 16;
 constexpr std::int64_t shortest_direct_row = 512;
 
 Summary summarize_part(const Layout& layout, DType dtype, std::int64_t first, std::int64_t count) {
-  cpu::Scan scan;
+  cpu::Scan scan{.is_large = layout.size() > part_granule};
   if (layout.rows_are_dense() && layout.row_length() >= std::min(count, shortest_direct_row)) {
     layout.for_each_row(first, count, [&](const std::byte* row, std::int64_t length) {
       cpu::scan_run(row, length, dtype, scan);

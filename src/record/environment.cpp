@@ -25,7 +25,8 @@ Integer integer_variable(const char* name, Integer fallback) {
 
 }  // namespace
 
-std::vector<std::pair<std::string, std::string>> to_environment(const recorder::Settings& settings) {
+std::vector<std::pair<std::string, std::string>> to_environment(
+    const recorder::Settings& settings) {
   return {{trace_variable, settings.trace},
           {stop_variable, settings.stop_at_fault ? "1" : "0"},
           {budget_variable, std::to_string(settings.budget)}};

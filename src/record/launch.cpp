@@ -27,8 +27,9 @@ int Launch::finish(const End& end) {
   const Verdict verdict = make_verdict(std::make_shared<Trace>(Trace::open(settings_.trace)));
   std::string text = closing_text(verdict, end.exit_status != 0);
   if (verdict.ops == 0 && verdict.unobserved.empty()) {
-    text += "  Ops are recorded in Python programs that use PyTorch, in an environment that has "
-            "tensorblame (`python -m pip install tensorblame`).\n";
+    text +=
+        "  Ops are recorded in Python programs that use PyTorch, in an environment that has "
+        "tensorblame (`python -m pip install tensorblame`).\n";
   } else if (!verdict.faults.empty()) {
     std::error_code ignored;
     const auto near = std::filesystem::proximate(settings_.trace, ignored).string();

@@ -80,6 +80,19 @@ struct State : Tracker::Listener {
     if (has_steps) recordings.back().note_steps();
   }
 
+  template <class Predicate>
+  void finish_if(Predicate is_chosen) {
+    for (Recording& recording : recordings) {
+      if (is_chosen(recording)) recording.finish();
+    }
+    recordings.remove_if(is_chosen);
+    if (!recordings.empty()) return;
+    detail::active = false;
+    step = 0;
+    has_steps = false;
+    tracker.reset();
+  }
+
   /// A forked child leaves its parent's streams alone, and starts its own.
   void restart_in_child() {
     for (const Recording& inherited : std::exchange(recordings, {})) {
@@ -131,7 +144,7 @@ class Locked {
   }
 
   State& state_;
-  std::scoped_lock<std::mutex> lock_;
+  std::scoped_lock<LightMutex> lock_;
   IeeeScope ieee_;
 };
 
@@ -156,25 +169,20 @@ void start(const Settings& settings) {
 }
 
 void finish(const std::filesystem::path& trace) {
-  const Locked state;
-  state->recordings.remove_if([&](Recording& recording) {
-    if (recording.settings().trace != trace) return false;
-    recording.finish();
-    return true;
-  });
-  if (!state->recordings.empty()) return;
-  detail::active = false;
-  state->step = 0;
-  state->has_steps = false;
-  state->tracker.reset();
+  Locked()->finish_if(
+      [&](const Recording& recording) { return recording.settings().trace == trace; });
+}
+
+void finish_all() {
+  Locked()->finish_if([](const Recording& /*recording*/) { return true; });
 }
 
 bool start_from_environment() {
   static const bool started = [] {
-    static const std::optional<Settings> settings = settings_from_environment();
+    const std::optional<Settings> settings = settings_from_environment();
     if (!settings) return false;
     start(*settings);
-    std::atexit([] { finish(settings->trace); });
+    std::atexit(finish_all);
     return true;
   }();
   return started;

@@ -33,10 +33,12 @@ void Recording::with_writer(Write write) {
   } catch (const std::exception& error) {
     failed_ = true;
     writer_.reset();
-    write_to_stderr(fmt::format("tensorblame: {}. The trace ends here; the program goes on, and its "
-                                "faults are still printed.\n",
-                                printable(error.what())));
-    leave_notice(settings_.trace, fmt::format("the rest of process {}: {}", getpid(), error.what()));
+    write_to_stderr(
+        fmt::format("tensorblame: {}. The trace ends here; the program goes on, and its "
+                    "faults are still printed.\n",
+                    printable(error.what())));
+    leave_notice(settings_.trace,
+                 fmt::format("the rest of process {}: {}", getpid(), error.what()));
   }
 }
 

@@ -26,7 +26,8 @@ class Recording {
   void note_steps();
   void note_handoff(const Link& link, std::uint64_t fingerprint);
 
-  /// Prints a finding that has just done harm, unless it proves harmless. Says whether it is a fault.
+  /// Prints a finding that has just done harm, unless it proves harmless. Says whether it is a
+  /// fault.
   bool announce(const Finding& finding, bool print);
 
   void finish();

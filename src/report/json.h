@@ -56,7 +56,7 @@ class JsonWriter {
     } else if constexpr (std::is_floating_point_v<T>) {
       number(content);
     } else if constexpr (std::ranges::range<T>) {
-      array(content, [this](const auto& item) { value(item); });
+      array(content, [this](const auto& item) { this->value(item); });
     } else {
       content ? value(*content) : null();
     }

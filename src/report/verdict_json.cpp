@@ -122,7 +122,7 @@ std::string verdict_json(const Verdict& verdict) {
     });
     json.field("ops", verdict.ops);
     json.field("ops_dropped", verdict.ops_dropped);
-    json.field("state", verdict.running ? "running"
+    json.field("state", verdict.running                       ? "running"
                         : verdict.died || verdict.signal != 0 ? "died"
                                                               : "complete");
   });

@@ -38,7 +38,7 @@ std::string result_words(const Harm& harm) {
 
 std::string birth_words(const Finding& finding) {
   const Hop& birth = finding.birth();
-  const std::string op = printable(plain_op_name(birth));
+  std::string op = printable(plain_op_name(birth));
   if (finding.cause == Cause::outside) return "the program's input";
   if (finding.cause == Cause::unwritten) return "uninitialised memory";
   if (birth.place.phase == Phase::backward) return "the gradient of " + op;
@@ -79,7 +79,8 @@ std::vector<std::string> hop_row(const Hop& hop, const Entry& fault, bool is_bir
     held = "never written";
   }
   const Site* site = hop.place.detail != nullptr ? hop.place.detail : hop.place.site;
-  return {short_name(blamed_op(hop)), held, site != nullptr ? format_site(site, fault.directory) : "",
+  return {short_name(blamed_op(hop)), held,
+          site != nullptr ? format_site(site, fault.directory) : "",
           is_birth ? "" : printable(describe_readings(hop))};
 }
 
@@ -113,10 +114,11 @@ std::vector<std::string> path_lines(const Entry& fault) {
     rows.push_back({"later ops may absorb it, and give results that are finite and wrong"});
   } else {
     const bool by_optimizer = harm.place.phase == Phase::optimizer && harm.place.node != nullptr;
-    rows.push_back({fmt::format(
-        "{}{}{}", result_words(harm),
-        by_optimizer ? ", by " + printable(harm.place.node->text) : "",
-        harm.place.site != nullptr ? ", at " + format_site(harm.place.site, fault.directory) : "")});
+    rows.push_back({fmt::format("{}{}{}", result_words(harm),
+                                by_optimizer ? ", by " + printable(harm.place.node->text) : "",
+                                harm.place.site != nullptr
+                                    ? ", at " + format_site(harm.place.site, fault.directory)
+                                    : "")});
   }
   return align_columns(rows);
 }
@@ -132,7 +134,7 @@ std::string labelled(std::string_view label, const std::vector<std::string>& lin
 std::string repeats(const Entry& entry) {
   const Finding& finding = entry.finding;
   if (finding.times <= 1) return {};
-  const std::string times = counted(finding.times, "time");
+  std::string times = counted(finding.times, "time");
   if (!entry.has_steps || finding.last_step == finding.birth().step) return times;
   return fmt::format("{} in steps {} to {}", times, finding.birth().step, finding.last_step);
 }
@@ -220,9 +222,9 @@ std::string fault_text(const Entry& fault) {
   text += labelled("cause", {printable(diagnosis.cause)});
   text += labelled("values", {values});
   if (const auto& mask = finding.mask) {
-    text += labelled("mask", {fmt::format("{} written by {} at {}", name(mask->kind),
-                                          short_name(mask->op),
-                                          format_site(mask->place.site, fault.directory))});
+    text += labelled("mask",
+                     {fmt::format("{} written by {} at {}", name(mask->kind), short_name(mask->op),
+                                  format_site(mask->place.site, fault.directory))});
   }
   text += labelled("path", path_lines(fault));
   text += labelled("seen", {repeats(fault)});
@@ -233,7 +235,8 @@ std::string verdict_text(const Verdict& verdict) {
   std::string text;
   for (std::size_t i = 0; i < verdict.faults.size(); ++i) {
     const Entry& fault = verdict.faults[i];
-    text += i < faults_shown ? fault_text(fault) + "\n" : fmt::format("fault: {}\n", headline(fault));
+    text +=
+        i < faults_shown ? fault_text(fault) + "\n" : fmt::format("fault: {}\n", headline(fault));
   }
   for (const Entry& entry : verdict.harmless) text += "harmless: " + harmless_line(entry) + "\n";
   return text + unobserved_lines(verdict) + outcome_line(verdict) + "\n";
@@ -242,8 +245,9 @@ std::string verdict_text(const Verdict& verdict) {
 std::string closing_text(const Verdict& verdict, bool program_failed) {
   std::string text = "tensorblame: " + outcome_line(verdict) + "\n";
   for (const Entry& fault : verdict.faults) {
-    text += fmt::format("  {}: {}\n", format_site(fault.finding.birth().place.site, fault.directory),
-                        headline(fault));
+    text +=
+        fmt::format("  {}: {}\n", format_site(fault.finding.birth().place.site, fault.directory),
+                    headline(fault));
   }
   // The program may have failed on a check of its own, before the value could reach a result.
   for (const Entry& entry : verdict.harmless) {

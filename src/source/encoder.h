@@ -16,11 +16,15 @@ static_assert(std::endian::native == std::endian::little, "traces are little-end
 /// Turns records into bytes. One encoder is reused, so that it stops allocating.
 class Encoder {
  public:
+  Encoder() = default;
+  Encoder(const Encoder&) = delete;
+  Encoder& operator=(const Encoder&) = delete;
+
   template <class Record>
-  std::span<const std::byte> encode(const Record& record) {
-    size_ = 0;
+  [[gnu::flatten]] std::span<const std::byte> encode(const Record& record) {
+    next_ = bytes_.data();
     fields(*this, record);
-    return {bytes_.data(), size_};
+    return {bytes_.data(), next_};
   }
 
   template <class... Fields>
@@ -38,24 +42,38 @@ class Encoder {
   /// Longer text is cut, so that any record fits a block.
   static constexpr std::size_t longest_text = 8192;
 
-  std::byte* room(std::size_t size) {
-    if (size_ + size > bytes_.size()) [[unlikely]] {
-      bytes_.resize(2 * (size_ + size));
+  void make_room(std::size_t size) {
+    if (size > static_cast<std::size_t>(end_ - next_)) [[unlikely]] {
+      grow(size);
     }
-    return bytes_.data() + size_;
+  }
+
+  [[gnu::noinline]] void grow(std::size_t size) {
+    const std::size_t used = next_ - bytes_.data();
+    bytes_.resize(2 * (used + size));
+    next_ = bytes_.data() + used;
+    end_ = bytes_.data() + bytes_.size();
   }
 
   void put_bytes(const void* data, std::size_t size) {
-    std::memcpy(room(size), data, size);
-    size_ += size;
+    make_room(size);
+    std::memcpy(next_, data, size);
+    next_ += size;
+  }
+
+  [[gnu::noinline]] void put_long_varint(std::uint64_t value) {
+    make_room(10);
+    std::byte* next = next_;
+    for (; value >= 0x80; value >>= 7) *next++ = static_cast<std::byte>(value | 0x80);
+    *next++ = static_cast<std::byte>(value);
+    next_ = next;
   }
 
   void put_varint(std::uint64_t value) {
-    std::byte* const begin = room(10);
-    std::byte* next = begin;
-    for (; value >= 0x80; value >>= 7) *next++ = static_cast<std::byte>(value | 0x80);
-    *next++ = static_cast<std::byte>(value);
-    size_ += next - begin;
+    std::byte* const next = next_;
+    if (value >= 0x80 || next == end_) return put_long_varint(value);
+    *next = static_cast<std::byte>(value);
+    next_ = next + 1;
   }
 
   template <class T>
@@ -63,7 +81,8 @@ class Encoder {
     if constexpr (std::is_enum_v<T> || std::is_unsigned_v<T>) {
       put_varint(static_cast<std::uint64_t>(value));
     } else if constexpr (std::is_same_v<T, std::int64_t>) {
-      put_varint((static_cast<std::uint64_t>(value) << 1) ^ static_cast<std::uint64_t>(value >> 63));
+      put_varint((static_cast<std::uint64_t>(value) << 1) ^
+                 static_cast<std::uint64_t>(value >> 63));
     } else if constexpr (std::is_same_v<T, double>) {
       put_bytes(&value, sizeof value);
     } else if constexpr (std::is_pointer_v<T>) {
@@ -84,7 +103,8 @@ class Encoder {
   }
 
   std::vector<std::byte> bytes_ = std::vector<std::byte>(256);
-  std::size_t size_ = 0;
+  std::byte* next_ = bytes_.data();
+  std::byte* end_ = bytes_.data() + bytes_.size();
 };
 
 }  // namespace tensorblame

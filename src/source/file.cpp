@@ -12,8 +12,8 @@
 namespace tensorblame {
 
 void throw_system_error(std::string_view action, const std::filesystem::path& path, int code) {
-  throw Error(
-      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code)));
+  throw Error(fmt::format("cannot {} {}: {}", action, path.string(),
+                          std::generic_category().message(code)));
 }
 
 // O_NONBLOCK keeps a FIFO that stands in for a file from hanging the open.
@@ -28,7 +28,7 @@ File::~File() {
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   const File file(path, O_RDONLY);
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path);
   if (!S_ISREG(status.st_mode)) throw Error(fmt::format("{} is not a file", path.string()));
   const auto size = static_cast<std::size_t>(status.st_size);

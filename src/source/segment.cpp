@@ -75,7 +75,8 @@ SegmentWriter::SegmentWriter(std::filesystem::path path, std::size_t capacity)
   }
   const File file(path_, O_RDWR | O_CREAT | O_EXCL);
   int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(file.descriptor(), 0, static_cast<off_t>(capacity));
+  while (error == EINTR)
+    error = posix_fallocate(file.descriptor(), 0, static_cast<off_t>(capacity));
   void* memory = MAP_FAILED;
   if (error == 0) {
     memory = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
@@ -87,6 +88,9 @@ SegmentWriter::SegmentWriter(std::filesystem::path path, std::size_t capacity)
     throw_system_error("write", path_, error);
   }
   memory_ = static_cast<std::byte*>(memory);
+#ifdef MADV_POPULATE_WRITE
+  madvise(memory_, capacity, MADV_POPULATE_WRITE);  // One call, in place of a fault per page.
+#endif
   const FileHeader header;
   std::memcpy(memory_, &header, sizeof header);
   used_ = sizeof header;
@@ -105,6 +109,9 @@ bool SegmentWriter::append(RecordType type, std::span<const std::byte> payload) 
   std::memcpy(memory_ + used_ + sizeof(RecordHeader), payload.data(), payload.size());
   commit(type, payload);
   used_ += padded_size(payload.size());
+  // The next lock would otherwise wait for these lines to come from memory.
+  __builtin_prefetch(memory_ + used_ + 128, 1);
+  __builtin_prefetch(memory_ + used_ + 192, 1);
   return true;
 }
 
@@ -135,10 +142,11 @@ std::int64_t read_segment(const std::filesystem::path& path, bool growing,
   std::int64_t blank = 0;  // Blocks that stop short are damaged only if records follow them.
   for (std::size_t block = 0; block < file.size(); block += block_size) {
     bool has_records = false;
-    const BlockEnd end = read_block(file, std::max(block, sizeof header), [&](auto type, auto data) {
-      has_records = true;
-      visit(type, data);
-    });
+    const BlockEnd end =
+        read_block(file, std::max(block, sizeof header), [&](auto type, auto data) {
+          has_records = true;
+          visit(type, data);
+        });
     if (growing && end != BlockEnd::full) break;
     if (has_records) damaged += std::exchange(blank, 0);
     if (end == BlockEnd::damaged) ++damaged;

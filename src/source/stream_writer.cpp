@@ -68,7 +68,8 @@ void StreamWriter::start_segment(Log& log) {
   // Segments start small, since most worker processes live briefly and never trim theirs.
   const std::size_t most = std::clamp<std::uint64_t>(budget_ / 16 / block_size * block_size,
                                                      block_size, largest_segment);
-  const std::size_t capacity = std::min(block_size << std::min<std::uint64_t>(log.segments, 8), most);
+  const std::size_t capacity =
+      std::min(block_size << std::min<std::uint64_t>(log.segments, 8), most);
   log.segment.reset();
   log.segment =
       std::make_unique<SegmentWriter>(segment_path(folder_, log.name, log.segments), capacity);

@@ -27,7 +27,7 @@ class Symbols {
   const Site& site_with_id(std::uint32_t id);
 
  private:
-  std::mutex& mutex_ = fork_safe_mutex<Symbols>();
+  LightMutex& mutex_ = fork_safe_mutex<Symbols>();
   std::deque<Name> names_;
   std::deque<Site> sites_;
   std::unordered_map<std::string_view, const Name*> name_index_;

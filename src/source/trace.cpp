@@ -48,10 +48,9 @@ std::unique_ptr<Stream> read_stream(const std::filesystem::path& folder) {
   stream->running = has_live_writer(folder);
   const auto numbers = list_segments(folder, "journal");
   for (const std::uint64_t number : numbers) {
-    stream->damaged_blocks +=
-        read_segment(segment_path(folder, "journal", number),
-                     stream->running && number == numbers.back(),
-                     [&](auto type, auto payload) { read_journal_record(*stream, type, payload); });
+    stream->damaged_blocks += read_segment(
+        segment_path(folder, "journal", number), stream->running && number == numbers.back(),
+        [&](auto type, auto payload) { read_journal_record(*stream, type, payload); });
   }
   // A journal never drops a segment, so a hole in the numbers is a lost file.
   const bool has_hole = numbers.empty() ? !stream->running && !list_segments(folder, "ops").empty()

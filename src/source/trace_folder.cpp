@@ -30,7 +30,8 @@ fs::path unused_default_folder() {
   localtime_r(&seconds, &local);
   const std::string stamp = fmt::format("{:%Y%m%d-%H%M%S}", local);
   for (int attempt = 1;; ++attempt) {
-    fs::path folder = fs::path(home) / (attempt == 1 ? stamp : fmt::format("{}-{}", stamp, attempt));
+    fs::path folder =
+        fs::path(home) / (attempt == 1 ? stamp : fmt::format("{}-{}", stamp, attempt));
     std::error_code error;
     if (fs::create_directory(folder, error)) return folder;
     if (error) throw_system_error("create", folder, error.value());
@@ -52,9 +53,10 @@ fs::path create_trace_folder(const std::optional<fs::path>& folder) {
   const fs::path chosen = folder ? *folder : unused_default_folder();
   std::error_code error;
   if (fs::exists(chosen, error) && !(fs::is_directory(chosen) && fs::is_empty(chosen))) {
-    throw Error(fmt::format("{} already exists, and a trace never replaces anything: remove it or "
-                            "name another folder",
-                            chosen.string()));
+    throw Error(
+        fmt::format("{} already exists, and a trace never replaces anything: remove it or "
+                    "name another folder",
+                    chosen.string()));
   }
   fs::create_directories(chosen, error);
   if (error) throw_system_error("create", chosen, error.value());
@@ -68,8 +70,9 @@ fs::path latest_trace_folder() {
   std::error_code error;
   const fs::path target = fs::read_symlink(fs::path(home) / "latest", error);
   if (error) {
-    throw Error("no run was recorded from this directory: name a trace, or make one with "
-                "`tensorblame run -- COMMAND`");
+    throw Error(
+        "no run was recorded from this directory: name a trace, or make one with "
+        "`tensorblame run -- COMMAND`");
   }
   return home / target;
 }
@@ -90,7 +93,8 @@ bool is_trace_folder(const fs::path& folder) {
 void require_trace_folder(const fs::path& folder) {
   if (is_trace_folder(folder)) return;
   std::error_code error;
-  if (!fs::exists(folder, error)) throw_system_error("open", folder, error ? error.value() : ENOENT);
+  if (!fs::exists(folder, error))
+    throw_system_error("open", folder, error ? error.value() : ENOENT);
   throw Error(fmt::format("{} is not a trace: a trace is a folder with a file named {} in it",
                           folder.string(), marker));
 }

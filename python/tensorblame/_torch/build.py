@@ -20,7 +20,7 @@ from tensorblame import _core
 _PACKAGE = Path(_core.__file__).parent
 _SOURCES = _PACKAGE / "adapters" / "torch"
 _TORCH = Path(torch.__file__).parent
-_OLDEST_TORCH = (2, 10)
+_OLDEST_TORCH = "2.10.0a0"
 
 
 def _cache_folder() -> Path:
@@ -56,7 +56,17 @@ def _compile(target: Path) -> None:
     partial = target.with_suffix(".partial")
     command = [
         *compiler,
-        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility-inlines-hidden"),
+        *(
+            "-std=c++20",
+            "-O2",
+            "-DNDEBUG",
+            "-shared",
+            "-fPIC",
+            "-fvisibility-inlines-hidden",
+            "-fno-plt",
+            "-fno-semantic-interposition",
+            "-Wl,-Bsymbolic-functions",
+        ),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *("-I", str(_PACKAGE / "include"), "-isystem", str(_TORCH / "include")),
         *("-I", str(_SOURCES), "-x", "c++", "-", "-o", str(partial)),

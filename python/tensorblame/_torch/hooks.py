@@ -3,7 +3,6 @@
 Each hook is installed once and stays. Between recordings it returns at once.
 """
 
-import atexit
 import ctypes
 import functools
 import os
@@ -15,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.multiprocessing.reductions import reduce_tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -55,7 +55,10 @@ def _on_scale(scaler: torch.amp.GradScaler, *_: object, **__: object) -> None:
 def _check_update(optimizer: torch.optim.Optimizer) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"]:
-            for key, tensor in [(None, parameter.grad), *optimizer.state.get(parameter, {}).items()]:
+            for key, tensor in [
+                (None, parameter.grad),
+                *optimizer.state.get(parameter, {}).items(),
+            ]:
                 if len(pair := _handles([parameter, tensor])) == 2:
                     native.check_update(*pair, None if key is None else str(key).encode())
 
@@ -72,13 +75,13 @@ def _complete_step(optimizer: torch.optim.Optimizer) -> None:
 
 
 # A compiled step would otherwise trace into the hook.
-@torch._disable_dynamo  # type: ignore[untyped-decorator]
+@_disable_dynamo
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     if _core.is_recording():
         _complete_step(optimizer)
 
 
-def _on_save(storage: torch.UntypedStorage) -> None:
+def _on_save(storage: Any) -> None:
     native.save_storage(storage._cdata)
 
 
@@ -143,8 +146,6 @@ def _install() -> None:
     for tensor_type in (torch.Tensor, torch.nn.Parameter):
         ForkingPickler.register(tensor_type, _send)
     when_imported("torch._inductor.output_code", _hook_inductor)
-    # Python frees the frames of daemon threads as it exits, and they may still be running ops.
-    atexit.register(detach)
 
 
 def attach() -> None:

@@ -51,7 +51,8 @@ class Attribution {
     const std::int64_t size = itemsize(output_.view.dtype);
     std::size_t current = 0;
     for_each_bad(output_.view, kind_, [&](const BadElement& element) {
-      if (mixed || groups_.empty()) current = group_of(unravel(element.position, output_.view.shape));
+      if (mixed || groups_.empty())
+        current = group_of(unravel(element.position, output_.view.shape));
       std::vector<Extent>& extents = groups_[current].strand.extents;
       const std::int64_t offset = element.address - output_.base;
       if (extents.empty() || extents.back().end != offset) extents.push_back({offset, offset});
@@ -264,7 +265,8 @@ bool is_patched(const Op& op, const Operand& output) {
 std::vector<Strand> attribute(const Op& op, const Operand& output, const Adopt& adopt) {
   std::vector<Strand> strands;
   for (const Kind kind : all_kinds) {
-    if (count_of(output.summary, kind) > 0) Attribution(op, output, kind, adopt).add_strands(strands);
+    if (count_of(output.summary, kind) > 0)
+      Attribution(op, output, kind, adopt).add_strands(strands);
   }
   return strands;
 }

@@ -40,10 +40,10 @@ bool has_pole(std::string_view stem, const Hop& hop) {
 
 Cause classify(const Op& op, const Operand& output, const Hop& hop) {
   if (op.type->effect == Effect::opaque || op.blind) return Cause::unseen;
-  const bool from_mask = output.summary.pos_inf == 0 &&
-                         std::ranges::any_of(hop.readings, [&](const Reading& reading) {
-                           return stands_for_minus_infinity(reading, hop.dtype);
-                         });
+  const bool from_mask =
+      output.summary.pos_inf == 0 && std::ranges::any_of(hop.readings, [&](const Reading& reading) {
+        return stands_for_minus_infinity(reading, hop.dtype);
+      });
   if (hop.kind == kind_neg_inf && from_mask && op.type->effect != Effect::accumulates) {
     return Cause::deliberate;
   }
@@ -115,9 +115,15 @@ Origin found_origin(const Op& op, const Operand& tensor, const Summary& summary,
 
 std::uint64_t fingerprint(const Summary& summary) {
   const auto number = [](std::int64_t count) { return static_cast<double>(count); };
-  const std::array facts{number(summary.count),   number(summary.nan),  number(summary.pos_inf),
-                         number(summary.neg_inf), number(summary.zero), number(summary.negative),
-                         summary.min,             summary.max,          summary.abs_min};
+  const std::array facts{number(summary.count),
+                         number(summary.nan),
+                         number(summary.pos_inf),
+                         number(summary.neg_inf),
+                         number(summary.zero),
+                         number(summary.negative),
+                         summary.min,
+                         summary.max,
+                         summary.abs_min};
   return XXH3_64bits(facts.data(), sizeof facts);
 }
 

@@ -55,7 +55,8 @@ const Finding* Casebook::harmed(const Link& link, const Harm& harm, Outcome outc
   const bool is_news = finding.outcome == Outcome::harmless ||
                        (finding.outcome == Outcome::fault_if_traced && outcome == Outcome::fault);
   // An overflow is announced at its birth. Its path is known only if it then reaches a result.
-  const bool completes = finding.harm.result == Result::absorbed && harm.result != Result::absorbed &&
+  const bool completes = finding.harm.result == Result::absorbed &&
+                         harm.result != Result::absorbed &&
                          finding.birth().op_index == birth.op_index;
   if (is_news) {
     finding.outcome = follows_from_a_fault(birth) ? Outcome::consequence : outcome;
@@ -93,8 +94,8 @@ void Casebook::flush() {
 Casebook::Case& Casebook::case_of(const Origin& origin, bool sent) {
   const Hop& birth = origin.birth;
   const Place& place = birth.place;
-  const auto [found, added] =
-      cases_.try_emplace({birth.op, place.site, place.detail, place.node, family_of(origin.cause), sent});
+  const auto [found, added] = cases_.try_emplace(
+      {birth.op, place.site, place.detail, place.node, family_of(origin.cause), sent});
   if (added) {
     found->second.finding = {.id = static_cast<std::uint32_t>(cases_.size()),
                              .cause = origin.cause,

@@ -67,7 +67,8 @@ constexpr std::array invalid_operations{
          "initialise the direction with non-zero values"},
 };
 
-constexpr std::string_view keep_from_zero = "add a small epsilon to the argument, or clamp it above 0";
+constexpr std::string_view keep_from_zero =
+    "add a small epsilon to the argument, or clamp it above 0";
 
 /// By the stem of the forward op.
 constexpr std::array gradients{
@@ -84,7 +85,8 @@ constexpr std::array gradients{
     Lore{"div", "the gradient of a division divides by the divisor, which is 0",
          "make the divisor safe before dividing: masking the result does not mask its gradient"},
     Lore{"linalgsvd linalgeigh linalgeig",
-         "the gradient divides by the gaps between singular values or eigenvalues, and two are equal",
+         "the gradient divides by the gaps between singular values or eigenvalues, and two are "
+         "equal",
          "use only the values, or perturb the matrix so that they differ"},
 };
 
@@ -108,15 +110,17 @@ Diagnosis diagnose_overflow(const Hop& hop, std::string_view stem) {
   if (hop.bad == 0) diagnosis.cause += ", and the result is clamped to that";
   if (is_one_of(stem, "exp expm1 exp2 cosh sinh")) {
     diagnosis.remedy =
-        "bound or normalise the argument, or use a stable form: softmax, logsumexp, sigmoid, softplus";
+        "bound or normalise the argument, or use a stable form: softmax, logsumexp, sigmoid, "
+        "softplus";
   } else if (narrow && hop.place.phase == Phase::backward) {
     diagnosis.remedy = "use a GradScaler or a lower loss scale, or train in bfloat16";
   } else if (narrow) {
     diagnosis.remedy = is_cast ? "scale or clamp the values before the cast, or use a wider type"
                                : "compute this part in float32, or use bfloat16";
   } else {
-    diagnosis.remedy = "the inputs were already huge: lower the learning rate, clip the gradients, "
-                       "or normalise the data";
+    diagnosis.remedy =
+        "the inputs were already huge: lower the learning rate, clip the gradients, "
+        "or normalise the data";
   }
   return diagnosis;
 }
@@ -126,7 +130,8 @@ Diagnosis diagnose_mask(const Hop& hop, std::string_view stem) {
     return {fmt::format("{} takes in a masked entry, which is infinite", stem),
             "leave masked entries out, and check that no target is itself masked"};
   }
-  if (stem.find("softmax") != std::string_view::npos || stem.find("attention") != std::string::npos) {
+  if (stem.find("softmax") != std::string_view::npos ||
+      stem.find("attention") != std::string::npos) {
     if (hop.place.phase != Phase::backward) {
       return {fmt::format("every entry of a row is masked, so its {} is 0 / 0", stem),
               "leave each row one unmasked entry, or mask with finfo(dtype).min in place of -Inf"};
@@ -151,7 +156,8 @@ Diagnosis diagnose_arithmetic(Cause cause, const Hop& hop, std::string_view stem
                         name(hop.dtype)),
             "keep the weights in float32 and use autocast, or raise eps to 1e-4"};
   }
-  if (auto known = cause == Cause::pole ? look_up(poles, stem) : look_up(invalid_operations, stem)) {
+  if (auto known =
+          cause == Cause::pole ? look_up(poles, stem) : look_up(invalid_operations, stem)) {
     return *known;
   }
   const bool huge_input = std::ranges::any_of(hop.readings, [](const Reading& reading) {
@@ -173,8 +179,8 @@ std::string describe_values(const Summary& values) {
   if (values.finite() > 0) {
     parts.push_back(values.min == values.max
                         ? fmt::format("{} of {}", values.finite(), format_number(values.min))
-                        : fmt::format("{} from {} to {}", values.finite(), format_number(values.min),
-                                      format_number(values.max)));
+                        : fmt::format("{} from {} to {}", values.finite(),
+                                      format_number(values.min), format_number(values.max)));
   }
   for (const Kind kind : all_kinds) {
     if (const auto count = count_of(values, kind)) {
@@ -213,7 +219,9 @@ std::string plain_op_name(const Hop& hop) {
     return op_stem(text_of(hop.op));
   }
   const std::string_view node = hop.place.node->text;
-  return op_stem(node.substr(0, node.rfind("Backward")));
+  const std::string_view forward = node.substr(0, node.rfind("Backward"));
+  // Built-in nodes end in a digit. Any other is named after the user's own class.
+  return node.ends_with("Backward") ? std::string(forward) : op_stem(forward);
 }
 
 std::string describe_readings(const Hop& hop) {

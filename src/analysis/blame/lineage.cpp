@@ -11,9 +11,12 @@ Lineage begin_lineage(Origin origin) {
 
 Lineage extend_lineage(const Lineage& parent, Hop hop, bool computes, bool accumulates) {
   constexpr int usual_depth = 24;
-  Link link{parent->origin,    parent,
-            std::move(hop),    parent->depth + 1,
-            parent->computed || computes, parent->accumulated || accumulates};
+  Link link{parent->origin,
+            parent,
+            std::move(hop),
+            parent->depth + 1,
+            parent->computed || computes,
+            parent->accumulated || accumulates};
   // A hop with readings is where Inf became NaN, which happens once and is worth keeping.
   if (parent->depth >= usual_depth && parent->hop.readings.empty()) {
     link.parent = parent->parent;

@@ -27,14 +27,15 @@ constexpr std::array families{
     Family{Flow::elementwise, Effect::moves,
            "copy to_copy cast clone fill full full_like new_full scalar_tensor tril triu "
            "lift_fresh_copy nan_to_num threshold"},
-    Family{Flow::whole, Effect::moves,
-           "stack index unsafe_index index_select index_put index_put_impl index_copy index_fill "
-           "gather scatter take put masked_select masked_scatter embedding repeat repeat_interleave "
-           "roll flip rot90 constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d "
-           "replication_pad1d replication_pad2d replication_pad3d diag_embed slice_scatter "
-           "select_scatter diagonal_scatter as_strided_scatter im2col pixel_shuffle pixel_unshuffle "
-           "upsample_nearest1d upsample_nearest2d upsample_nearest3d pack_padded_sequence unique2 "
-           "block_diag slice_backward select_backward to_dense pin_memory"},
+    Family{
+        Flow::whole, Effect::moves,
+        "stack index unsafe_index index_select index_put index_put_impl index_copy index_fill "
+        "gather scatter take put masked_select masked_scatter embedding repeat repeat_interleave "
+        "roll flip rot90 constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d "
+        "replication_pad1d replication_pad2d replication_pad3d diag_embed slice_scatter "
+        "select_scatter diagonal_scatter as_strided_scatter im2col pixel_shuffle pixel_unshuffle "
+        "upsample_nearest1d upsample_nearest2d upsample_nearest3d pack_padded_sequence unique2 "
+        "block_diag slice_backward select_backward to_dense pin_memory"},
     Family{Flow::rows, Effect::moves, "sort topk kthvalue"},
     Family{Flow::rows, Effect::chooses, "argmax argmin"},
     Family{Flow::rows, Effect::maps,
@@ -62,8 +63,8 @@ constexpr std::string_view ops_with_scratch =
 
 // Any other op that fails has some other reason, such as a wrong shape.
 constexpr std::string_view ops_that_reject =
-    "multinomial bernoulli poisson normal binary_cross_entropy histc histogram cholesky svd svdvals "
-    "eig eigh eigvals eigvalsh inv pinv solve lstsq matrix_rank";
+    "multinomial bernoulli poisson normal binary_cross_entropy histc histogram cholesky svd "
+    "eig eigh eigvals pinv lstsq";
 
 }  // namespace
 
@@ -72,7 +73,8 @@ bool is_one_of(std::string_view word, std::string_view words) {
   for (std::size_t at = words.find(word); at != std::string_view::npos;
        at = words.find(word, at + 1)) {
     const std::size_t end = at + word.size();
-    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ')) return true;
+    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' '))
+      return true;
   }
   return false;
 }
@@ -111,7 +113,5 @@ const OpType* op_type(std::string_view name, OpHint hint) {
 }
 
 bool is_opaque(const OpType& type) { return type.effect == Effect::opaque; }
-
-bool rejects_non_finite(const OpType& type) { return type.rejects_non_finite; }
 
 }  // namespace tensorblame

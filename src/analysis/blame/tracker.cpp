@@ -56,7 +56,7 @@ void Tracker::prepare(Op& op) {
     if (input.buffer == nullptr || (input.access != Access::updated && !opaque)) continue;
     inspect(op, input);
     const Extent extent = extent_of(input);
-    const std::int64_t limit = opaque || is_patched(op, input)                ? 0
+    const std::int64_t limit = opaque || is_patched(op, input)      ? 0
                                : holds_open_suspect(input)          ? largest_suspect_backup
                                : op.place.phase == Phase::optimizer ? 0
                                                                     : largest_routine_backup;
@@ -78,9 +78,9 @@ void Tracker::observe(const Op& op) {
   }
   const Effect effect = op.type->effect;
   const Result result = op.failed && op.type->rejects_non_finite ? Result::failure
-                        : effect == Effect::exports ? Result::host
-                        : effect == Effect::chooses ? Result::choice
-                                                    : Result::none;
+                        : effect == Effect::exports              ? Result::host
+                        : effect == Effect::chooses              ? Result::choice
+                                                                 : Result::none;
   if (result != Result::none && (reads_taint || result == Result::host)) {
     for (const Operand& input : op.inputs) reach(op, input, result, op.type->name);
   }
@@ -137,7 +137,8 @@ void Tracker::write_outputs(const Op& op) {
   for (const Operand& output : op.outputs) {
     const Role role = output.buffer->role;
     if (output.summary.non_finite() > 0 && (role == Role::weight || role == Role::statistic)) {
-      reach(op, output, role == Role::weight ? Result::parameter : Result::statistic, op.type->name);
+      reach(op, output, role == Role::weight ? Result::parameter : Result::statistic,
+            op.type->name);
     }
   }
 }
@@ -258,7 +259,8 @@ void Tracker::judge(Lineage lineage, const Harm& harm) {
   const bool leaves = result == Result::host || result == Result::file;
   if (origin.excused && (leaves || result == Result::loss || result == Result::failure)) return;
   // A buffer of log-probabilities holds -Inf as a matter of course.
-  if (result == Result::statistic && origin.cause == Cause::pole && harm.kind == kind_neg_inf) return;
+  if (result == Result::statistic && origin.cause == Cause::pole && harm.kind == kind_neg_inf)
+    return;
   if (leaves && origin.cause == Cause::outside && !lineage->computed && !origin.reached) {
     return listener_.harmed(*lineage, harm, Outcome::fault_if_traced);
   }
@@ -279,7 +281,8 @@ void Tracker::send(const Operand& tensor) {
   if (!is_tainted(tensor)) return;
   Lineage culprit;
   for_each_lineage(tensor, tensor.view, any_kind, [&](const Lineage& lineage, Kind /*kind*/) {
-    if (culprit == nullptr || is_more_suspect(*lineage->origin, *culprit->origin)) culprit = lineage;
+    if (culprit == nullptr || is_more_suspect(*lineage->origin, *culprit->origin))
+      culprit = lineage;
   });
   if (culprit != nullptr) listener_.sent(*culprit, fingerprint(summarize_unlocated(tensor.view)));
 }

@@ -34,9 +34,9 @@ struct Verdict {
   std::uint64_t ops = 0;
   std::uint64_t ops_dropped = 0;
   bool running = false;
-  bool died = false;         ///< The launcher was killed, so how the program ended is not known.
-  std::int64_t signal = 0;   ///< The one that killed the program.
-  bool incomplete = false;   ///< Records that may have held a fault are lost.
+  bool died = false;        ///< The launcher was killed, so how the program ended is not known.
+  std::int64_t signal = 0;  ///< The one that killed the program.
+  bool incomplete = false;  ///< Records that may have held a fault are lost.
 
   /// 0 for nothing found, 1 for a fault, and 2 if too little was seen to say.
   int exit_status() const { return !faults.empty() ? 1 : ops == 0 || incomplete ? 2 : 0; }

@@ -39,7 +39,8 @@ struct Lanes {
       const auto exponent = hn::Set(words, 0x7c00U);
       const auto special = hn::IfThenElseZero(hn::Eq(hn::And(bits, exponent), exponent),
                                               hn::Set(words, 0x7f800000U));
-      return hn::Or(hn::PromoteTo(Tag(), hn::BitCast(StoredTag(), raw)), hn::BitCast(Tag(), special));
+      return hn::Or(hn::PromoteTo(Tag(), hn::BitCast(StoredTag(), raw)),
+                    hn::BitCast(Tag(), special));
     } else {
       return hn::PromoteTo(Tag(), hn::BitCast(StoredTag(), raw));
     }

@@ -1,8 +1,8 @@
 // The one-pass summary of adjacent elements.
 //
-// A block of 256 vectors is summed on a guess: the last block's scale and shift, and no NaN or Inf
-// if it had none. The sums show whether the guess held. If not, the block is summed again while it
-// is still in the first-level cache, so memory is read once whatever the data.
+// A block of 256 vectors is summed on a guess: the last block's scale and shift, and no zero, NaN
+// or Inf if it had none. The sums show whether the guess held. If not, the block is summed again
+// while it is still in the first-level cache, so memory is read once whatever the data.
 #include "kernels/cpu/scan.h"
 
 #include <array>
@@ -65,10 +65,12 @@ class BlockReader {
         shift_(hn::Set(tag, static_cast<Number>(scan.shift))),
         min_(hn::Set(tag, infinity)),
         max_(hn::Set(tag, -infinity)),
-        abs_min_(hn::BitCast(bits_tag, min_)) {}
+        abs_min_(hn::BitCast(bits_tag, min_)),
+        signs_(hn::Zero(bits_tag)),
+        lookahead_(scan.is_large ? prefetch_bytes : 0) {}
 
-  /// Unless `Careful`, a NaN or Inf spoils the sums, which is how the caller learns of it.
-  template <bool Careful>
+  /// Below `Care::anything`, a NaN or Inf spoils the sums, which is how the caller learns of it.
+  template <Care Level>
   HWY_INLINE Block read(const std::byte* data, std::size_t count) {
     Sums<L> total;
     std::size_t vectors = count / L::count;
@@ -77,17 +79,17 @@ class BlockReader {
       Sums<L> even;
       Sums<L> odd;
       for (std::size_t i = 0; i < pairs; ++i, data += 2 * L::bytes) {
-        __builtin_prefetch(data + prefetch_bytes);
-        if constexpr (L::bytes >= 64) __builtin_prefetch(data + prefetch_bytes + 64);
-        add<Careful>(L::load(data), even);
-        add<Careful>(L::load(data + L::bytes), odd);
+        __builtin_prefetch(data + lookahead_);
+        if constexpr (L::bytes >= 64) __builtin_prefetch(data + lookahead_ + 64);
+        add<Level>(L::load(data), even);
+        add<Level>(L::load(data + L::bytes), odd);
       }
       even.add(odd);
       total.add(even);
       vectors -= 2 * pairs;
     }
     if (vectors == 1) {
-      add<Careful>(L::load(data), total);
+      add<Level>(L::load(data), total);
       data += L::bytes;
     }
     if (const std::size_t rest = count % L::count; rest != 0) {
@@ -99,15 +101,23 @@ class BlockReader {
   }
 
  private:
-  template <bool Careful>
+  template <Care Level>
   HWY_INLINE void add(Vector x, Sums<L>& sums) {
-    if constexpr (Careful) {
-      add_lanes(x, hn::SetMask(tag, true), sums);
+    if constexpr (Level == Care::anything) return add_lanes(x, hn::SetMask(tag, true), sums);
+    const Vector magnitude = hn::Abs(x);
+    min_ = hn::Min(min_, x);
+    max_ = hn::Max(max_, x);
+    // Magnitudes order as their bits do, and the integer units are less busy here.
+    abs_min_ = hn::Min(abs_min_, hn::BitCast(bits_tag, magnitude));
+    if constexpr (Level == Care::plain) {
+      const auto bits = hn::BitCast(hn::RebindToUnsigned<typename L::Tag>(), x);
+      signs_ = hn::Add(signs_, hn::BitCast(bits_tag, hn::ShiftRight<8 * sizeof(Number) - 1>(bits)));
+      sums.sum = hn::Add(sums.sum, x);
+      sums.squares = hn::MulAdd(x, x, sums.squares);
+      sums.abs = hn::Add(sums.abs, magnitude);
     } else {
-      const Vector magnitude = hn::Abs(x);
-      min_ = hn::Min(min_, x);
-      max_ = hn::Max(max_, x);
-      count_signs(x, magnitude);
+      zero_ += hn::CountTrue(tag, hn::Eq(x, hn::Zero(tag)));
+      negative_ += hn::CountTrue(tag, hn::Lt(x, hn::Zero(tag)));
       accumulate(hn::MulSub(x, scale_, shift_), magnitude, sums);
     }
   }
@@ -129,13 +139,6 @@ class BlockReader {
                hn::IfThenElseZero(kept, magnitude), sums);
   }
 
-  HWY_INLINE void count_signs(Vector x, Vector magnitude) {
-    zero_ += hn::CountTrue(tag, hn::Eq(x, hn::Zero(tag)));
-    negative_ += hn::CountTrue(tag, hn::Lt(x, hn::Zero(tag)));
-    // Magnitudes order as their bits do, and integer units are less busy here.
-    abs_min_ = hn::Min(abs_min_, hn::BitCast(bits_tag, magnitude));
-  }
-
   HWY_INLINE void accumulate(Vector deviation, Vector magnitude, Sums<L>& sums) {
     sums.sum = hn::Add(sums.sum, deviation);
     sums.squares = hn::MulAdd(deviation, deviation, sums.squares);
@@ -149,7 +152,7 @@ class BlockReader {
              .pos_inf = signed_count(pos_inf_),
              .neg_inf = signed_count(neg_inf_),
              .zero = signed_count(zero_),
-             .negative = signed_count(negative_),
+             .negative = signed_count(negative_) + hn::ReduceSum(bits_tag, signs_),
              .first_bad = non_finite_ > 0 ? 0 : -1,
              .min = hn::ReduceMin(tag, min_),
              .max = hn::ReduceMax(tag, max_),
@@ -160,7 +163,8 @@ class BlockReader {
   }
 
   Vector scale_, shift_, min_, max_;
-  hn::Vec<decltype(bits_tag)> abs_min_;
+  hn::Vec<decltype(bits_tag)> abs_min_, signs_;
+  std::size_t lookahead_;
   std::size_t non_finite_ = 0, pos_inf_ = 0, neg_inf_ = 0, zero_ = 0, negative_ = 0;
 };
 
@@ -185,7 +189,8 @@ HWY_INLINE bool settle(Block& block, Scan& scan, bool last_try) {
   const double high = summary.max * scan.scale;
   if (std::max(-low, high) > headroom || !(high - low >= 1 / headroom)) {
     const int exponent = std::ilogb(summary.abs_max());
-    scan.scale = std::ldexp(1.0, std::clamp(-exponent, Limits::min_exponent, -Limits::min_exponent));
+    scan.scale =
+        std::ldexp(1.0, std::clamp(-exponent, Limits::min_exponent, -Limits::min_exponent));
     scan.shift = 0;
     return false;
   }
@@ -207,24 +212,38 @@ HWY_INLINE bool settle(Block& block, Scan& scan, bool last_try) {
 }
 
 template <class L>
+HWY_INLINE Block read_block(const std::byte* data, std::size_t count, const Scan& scan) {
+  BlockReader<L> reader(scan);
+  switch (scan.care) {
+    case Care::plain: return reader.template read<Care::plain>(data, count);
+    case Care::finite: return reader.template read<Care::finite>(data, count);
+    default: return reader.template read<Care::anything>(data, count);
+  }
+}
+
+HWY_INLINE Care care_needed(const Block& block, const Scan& scan) {
+  if (block.summary.non_finite() > 0 || !std::isfinite(block.sum_abs)) return Care::anything;
+  const bool plain = block.summary.abs_min != 0 && scan.scale == 1 && scan.shift == 0;
+  return plain ? Care::plain : Care::finite;
+}
+
+template <class L>
 HWY_INLINE void scan_block(const std::byte* data, std::size_t count, Scan& scan) {
-  // At worst: find a NaN, rescale, move a shift that was far off, and refine it twice.
-  constexpr int most_tries = 6;
+  // At worst: take more care twice, rescale, move a shift that was far off, and refine it twice.
+  constexpr int most_tries = 7;
   for (int attempt = 1;; ++attempt) {
-    const bool careful = scan.expect_non_finite;
-    Block block = careful ? BlockReader<L>(scan).template read<true>(data, count)
-                          : BlockReader<L>(scan).template read<false>(data, count);
-    if (!careful && !std::isfinite(block.sum_abs)) {
-      scan.expect_non_finite = true;
-    } else if (settle<typename L::Number>(block, scan, attempt >= most_tries)) {
-      scan.expect_non_finite = block.summary.non_finite() > 0;
-      if (scan.summary.count == 0) {
-        scan.summary = block.summary;
-      } else {
-        scan.summary.append(block.summary);
-      }
-      return;
+    Block block = read_block<L>(data, count, scan);
+    const bool settled = care_needed(block, scan) <= scan.care &&
+                         settle<typename L::Number>(block, scan, attempt >= most_tries);
+    const Care needed = care_needed(block, scan);
+    scan.care = settled ? needed : std::max(needed, scan.care);
+    if (!settled) continue;
+    if (scan.summary.count == 0) {
+      scan.summary = block.summary;
+    } else {
+      scan.summary.append(block.summary);
     }
+    return;
   }
 }
 

@@ -7,6 +7,13 @@
 
 namespace tensorblame::cpu {
 
+/// What a block is read for. Each level costs more than the one before.
+enum class Care : std::uint8_t {
+  plain,  ///< No zeros, no scale and no shift.
+  finite,
+  anything,
+};
+
 /// A summary in the making, with what the last block taught about the next one.
 struct Scan {
   /// Its `first_bad` is only the start of the first block that holds a bad element.
@@ -16,7 +23,10 @@ struct Scan {
   // the squares in range, and the shift keeps a large offset from cancelling the variance.
   double scale = 1;
   double shift = 0;
-  bool expect_non_finite = false;
+  Care care = Care::plain;
+
+  /// Too large to be in the cache. Prefetching past a small tensor only evicts the host's data.
+  bool is_large = false;
 };
 
 /// Appends `count` adjacent elements, in this machine's byte order, to a scan.

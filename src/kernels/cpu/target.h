@@ -23,12 +23,14 @@ void use_target(Target target);
 }  // namespace tensorblame::cpu
 
 /// The active target's copy of a function that was compiled through Highway's foreach_target.h.
-/// Highway's own dispatch needs its shared library, of which a host may have loaded another version.
+/// Highway's own dispatch needs its shared library, of which a host may have loaded another
+/// version.
 #if defined(__x86_64__)
-#define TENSORBLAME_DISPATCH(function)                                                        \
+#define TENSORBLAME_DISPATCH(function)                                                          \
   (::tensorblame::cpu::active_target() == ::tensorblame::cpu::Target::avx512 ? N_AVX3::function \
-   : ::tensorblame::cpu::active_target() == ::tensorblame::cpu::Target::avx2 ? N_AVX2::function \
-                                                                             : HWY_STATIC_DISPATCH(function))
+   : ::tensorblame::cpu::active_target() == ::tensorblame::cpu::Target::avx2                    \
+       ? N_AVX2::function                                                                       \
+       : HWY_STATIC_DISPATCH(function))
 #else
 #define TENSORBLAME_DISPATCH(function) HWY_STATIC_DISPATCH(function)
 #endif

@@ -1,0 +1,69 @@
+# Every target installs what it needs into .venv. It takes Python 3.10+ and a C++20 compiler.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+CPP_FILES = $(shell git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp')
+CONFIGURE = cmake -G Ninja -DTENSORBLAME_DEVELOPER=ON -DPython_EXECUTABLE=$(BIN)/python
+
+.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format bench
+.NOTPARALLEL:
+
+# Finding the fault is status 1, and here that is success.
+demo: .venv/demo.installed
+	@$(MAKE) --no-print-directory --silent install
+	cd examples && $(BIN)/tensorblame run -- python train.py; test $$? -eq 1
+
+test: .venv/test.installed test-cpp test-sanitizers test-python
+
+.venv/%.installed: requirements/%.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r $<
+	touch $@
+.PRECIOUS: .venv/%.installed
+
+install: .venv/demo.installed
+	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=build/dev \
+	  -Ccmake.define.TENSORBLAME_DEVELOPER=ON -Cinstall.strip=false .
+
+test-cpp: install
+	$(BIN)/cmake --build build/dev --target tensorblame_tests
+	build/dev/tests/cpp/tensorblame_tests
+
+test-sanitizers: .venv/demo.installed
+	$(BIN)/$(CONFIGURE) -B build/asan -DTENSORBLAME_SANITIZE=address,undefined \
+	  -DCMAKE_CXX_FLAGS_RELEASE=-O1 --log-level=WARNING
+	$(BIN)/cmake --build build/asan --target tensorblame_tests
+	build/asan/tests/cpp/tensorblame_tests
+
+test-python: .venv/test.installed install
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# Large downloads: pretrained models, and other versions of PyTorch and Python.
+test-interop: .venv/interop.installed install
+	$(BIN)/pytest -q tests/interop
+
+# The NEON kernels, from an x86-64 machine with Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm: .venv/demo.installed
+	$(BIN)/$(CONFIGURE) -B build/arm -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	$(BIN)/cmake --build build/arm --target tensorblame_tests
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/cpp/tensorblame_tests
+
+lint: .venv/test.installed install
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python cmake/tidy.py build/dev
+
+format: .venv/test.installed
+	$(BIN)/clang-format -i $(CPP_FILES)
+	$(BIN)/ruff check --fix --quiet --exit-zero
+	$(BIN)/ruff format --quiet
+
+bench: .venv/test.installed install
+	$(BIN)/cmake --build build/dev --target benchmarks
+	for benchmark in build/dev/bench/bench_*; do $$benchmark || exit; done
+	$(BIN)/python bench/summarize.py
+	$(BIN)/python bench/recording.py
