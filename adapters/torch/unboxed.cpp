@@ -75,7 +75,9 @@ class UnboxedKernel<Return(Arguments...)> : public c10::OperatorKernel {
   Return operator()(c10::DispatchKeySet keys, Arguments... arguments) {
     keys = keys & below_our_kernels;
     if constexpr ((std::is_same_v<Arguments, std::optional<at::Layout>> || ...)) {
-      // A factory's backend comes from its options.
+      // As the kernel that this one replaces does: a factory's backend comes from its options, and
+      // the Python dispatcher, whose decompositions call the factory again, is left out.
+      keys = keys.remove(c10::DispatchKey::PythonDispatcher);
       const auto all = std::tie(arguments...);
       keys = keys | c10::DispatchKeySet(
                         c10::computeDispatchKey(std::get<std::optional<at::ScalarType>&>(all),

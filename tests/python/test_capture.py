@@ -37,6 +37,10 @@ def only_fault(recording):
     return fault
 
 
+def square_root(x):
+    return x.sqrt()
+
+
 def next_line():
     return sys._getframe(1).f_lineno + 1
 
@@ -173,15 +177,26 @@ def test_code_that_is_compiled_again_and_again_keeps_its_own_lines(recording):
     assert (first["file"], first["line"]) == ("cell-151", 151)
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_thread_that_python_does_not_own_is_recorded(recording):
-    unit = torch.jit.CompilationUnit("""
-def root(x):
-    return x.sqrt()
-def forked(x):
-    return torch.wait(fork(root, x))
-""")
-    unit.forked(-torch.ones(1)).item()
+    @torch.jit.script
+    def forked(x):
+        return torch.jit.wait(torch.jit.fork(square_root, x))
+
+    forked(-torch.ones(1)).item()
     assert only_fault(recording)["op"] == "aten::sqrt"
+
+
+def test_symbolic_tracing_gives_the_same_graph(user):
+    source = """
+        import torch
+        layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+        shapes = [{0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}]
+        print(torch.export.export(layer, (torch.ones(3, 5, 8),), dynamic_shapes=shapes).graph)
+        choose = lambda x: torch.cond(x.sum() > 0, lambda x: x.exp(), torch.zeros_like, (x,))
+        print(torch.compile(choose, dynamic=True, backend="aot_eager")(torch.ones(3)))
+    """
+    assert user.run(source).stdout == user.call(sys.executable, "program.py").stdout != ""
 
 
 def test_a_busy_second_thread_neither_blocks_nor_breaks_recording(user):
