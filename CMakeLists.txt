@@ -7,13 +7,16 @@ set(TENSORBLAME_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+# GCC 12 sees overlaps that are not there in plain string concatenation, hence -Wno-restrict.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> -fno-semantic-interposition
   -fvisibility-inlines-hidden -fno-plt)
 if(TENSORBLAME_DEVELOPER)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
@@ -36,20 +39,41 @@ target_compile_definitions(tensorblame_core PUBLIC TENSORBLAME_VERSION="${PROJEC
 # Neither flag changes a result. They let loops with sqrt and selects vectorise.
 target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-math)
 
+file(GLOB_RECURSE vectorised_sources src/kernels/*.cpp src/formats/gguf/quantised.cpp)
+set_source_files_properties(${vectorised_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
 add_library(tensorblame SHARED)
 target_link_libraries(tensorblame PRIVATE tensorblame_core)
 target_link_options(tensorblame PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map" LINKER:-Bsymbolic-functions)
 
+# As one unit, since CLI11 takes far longer to compile than the commands do.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tensorblame_cli ${cli_sources})
-set_target_properties(tensorblame_cli PROPERTIES OUTPUT_NAME tensorblame)
+set_target_properties(tensorblame_cli PROPERTIES OUTPUT_NAME tensorblame UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(tensorblame_cli PRIVATE -O1)
 target_link_libraries(tensorblame_cli PRIVATE tensorblame_core)
 tensorblame_embed(tensorblame_cli sitecustomize "${PROJECT_SOURCE_DIR}/src/cli/sitecustomize.py")
 
+tensorblame_embed(tensorblame_cli gdb_command "${PROJECT_SOURCE_DIR}/src/cli/gdb_command.py")
+
+# In a wheel, the package's folder is the install prefix.
 if(SKBUILD)
+  set(home tensorblame/)
+  set(commands "${SKBUILD_SCRIPTS_DIR}")
   add_subdirectory(python)
+else()
+  set(commands bin)
 endif()
+target_include_directories(tensorblame INTERFACE $<INSTALL_INTERFACE:${home}include>)
+target_compile_features(tensorblame INTERFACE cxx_std_20)
+install(TARGETS tensorblame EXPORT tensorblame DESTINATION ${home}lib)
+install(TARGETS tensorblame_cli DESTINATION "${commands}")
+install(DIRECTORY include/ DESTINATION ${home}include)
+install(EXPORT tensorblame NAMESPACE tensorblame:: FILE tensorblame-config.cmake
+  DESTINATION ${home}lib/cmake/tensorblame)
+
 if(TENSORBLAME_DEVELOPER)
   add_subdirectory(bench)
   add_subdirectory(tests/cpp)

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <limits>
 #include <random>
@@ -10,30 +9,13 @@
 
 #include "kernels/cpu/target.h"
 #include "tensorblame/summary.h"
+#include "timing.h"
 
 namespace tb = tensorblame;
 
 namespace {
 
 using Line = std::uint64_t __attribute__((vector_size(64), aligned(8)));
-
-template <class T>
-void keep(const T& value) {
-  asm volatile("" : : "m"(value) : "memory");
-}
-
-/// The best of several timings, in seconds per call.
-template <class Work>
-double best_time(Work work, int calls) {
-  double best = std::numeric_limits<double>::infinity();
-  for (int round = 0; round < 9; ++round) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < calls; ++i) work();
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    best = std::min(best, took.count() / calls);
-  }
-  return best;
-}
 
 #if defined(__x86_64__)
 [[gnu::target_clones("avx512f", "avx2", "default")]]

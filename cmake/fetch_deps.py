@@ -1,4 +1,4 @@
-"""Unpack the packages of a lock file into a prefix: fetch_deps.py LOCK PREFIX."""
+"""Unpack the packages of a lock file into a prefix: fetch_deps.py LOCK PREFIX PLATFORM."""
 
 import asyncio
 import sys
@@ -7,11 +7,14 @@ from pathlib import Path
 from rattler import Gateway, install
 
 
-async def fetch(lock: Path, prefix: Path) -> None:
+async def fetch(lock: Path, prefix: Path, platform: str) -> None:
     rows = [row.split() for row in lock.read_text().splitlines() if not row.startswith("#")]
-    digests = {name: digest for name, _, _, digest in rows}
-    specs = [f"{name} =={version} {build}" for name, version, build, _ in rows]
-    found = await Gateway().query(["conda-forge"], ["linux-64"], specs, recursive=False)
+    rows = [row for row in rows if row[3] in ("any", platform)]
+    digests = {name: digest for name, *_, digest in rows}
+    specs = [f"{name} =={version} {build}" for name, version, build, *_ in rows]
+    found = await Gateway().query(
+        ["conda-forge"], sorted({"linux-64", platform}), specs, recursive=False
+    )
     pinned = {
         record.name.normalized: record
         for records in found
@@ -24,4 +27,4 @@ async def fetch(lock: Path, prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(fetch(Path(sys.argv[1]), Path(sys.argv[2])))
+    asyncio.run(fetch(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]))

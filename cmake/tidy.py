@@ -13,10 +13,20 @@ FOLDERS = ("adapters", "bench", "examples", "python", "src", "tests")
 
 def tidy(source: Path) -> bool:
     command = [str(Path(sys.executable).with_name("clang-tidy")), "--quiet", str(source)]
-    if source.relative_to(ROOT).parts[0] in ("adapters", "examples"):
+    if source.relative_to(ROOT).parts[0] in ("adapters", "examples") or "programs" in source.parts:
         torch_headers = Path(sysconfig.get_path("platlib"), "torch", "include")
         standard = "-std=c11" if source.suffix == ".c" else "-std=c++20"
         command += ["--", standard, "-DNDEBUG", f"-I{ROOT}/include", f"-isystem{torch_headers}"]
+    elif source.parent.name == "cli":  # The build knows these only as one unit.
+        folders = [f"{sys.argv[1]}/deps/include", f"{sys.argv[1]}/generated"]
+        command += [
+            "--",
+            "-std=c++20",
+            '-DTENSORBLAME_VERSION=""',
+            f"-I{ROOT}/include",
+            f"-I{ROOT}/src",
+        ]
+        command += [f"-isystem{folder}" for folder in folders]
     else:
         command += ["-p", sys.argv[1], "--extra-arg=-Wno-error"]
     result = subprocess.run(command, capture_output=True, text=True)

@@ -13,7 +13,5 @@ nanobind_add_stub(_core_stub MODULE _core OUTPUT "${PROJECT_BINARY_DIR}/stubs/te
 
 install(TARGETS _core DESTINATION tensorblame)
 install(FILES "${PROJECT_BINARY_DIR}/stubs/tensorblame/_core.pyi" DESTINATION tensorblame)
-install(TARGETS tensorblame DESTINATION tensorblame/lib)
-install(TARGETS tensorblame_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
-install(DIRECTORY ../include ../adapters DESTINATION tensorblame)
+install(DIRECTORY ../adapters DESTINATION tensorblame)
 install(FILES tensorblame.pth DESTINATION .)

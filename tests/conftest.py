@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = ROOT / "tests" / "programs"
+DATA = ROOT / "tests" / "data"
 EXECUTABLE = Path(sys.executable).with_name("tensorblame")
 
 

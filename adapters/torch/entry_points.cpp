@@ -2,6 +2,7 @@
 // passed as its `_cdata`, which keeps this adapter clear of Python's headers.
 #include <deque>
 #include <span>
+#include <unordered_map>
 
 #include "hook.h"
 #include "pending_op.h"
@@ -29,6 +30,29 @@ void with_operand(c10::TensorImpl* tensor, Use use) {
   });
 }
 
+/// Records a parameter, or its gradient, under the parameter's name.
+void observe_parameter(const at::TensorBase& parameter, std::size_t number, Role role,
+                       const Place& place) {
+  Operand operand;
+  if (describe(parameter, operand) == Readable::no) return;
+  Buffer buffer = recorder::snapshot(*operand.buffer);
+  const Name* name =
+      buffer.name != nullptr ? buffer.name : intern("parameter" + std::to_string(number));
+  if (role == Role::gradient) {
+    const at::Tensor& gradient = parameter.unsafeGetTensorImpl()->grad();
+    if (!gradient.defined() || describe(gradient, operand) == Readable::no) return;
+    thread_local std::unordered_map<const Name*, const Name*> gradient_names;
+    const Name*& known = gradient_names[name];
+    name = known != nullptr ? known : known = intern(name->text + ".grad");
+    buffer = recorder::snapshot(*operand.buffer);
+    if (buffer.phase == Phase::forward) buffer.whole.reset();
+  }
+  if (!buffer.whole || buffer.whole->count != operand.view.size()) {
+    buffer.whole = summarize(operand.view, intra_op_threads());
+  }
+  recorder::observe(name, role, operand.view, place, &*buffer.whole);
+}
+
 /// A compiled graph, recorded as one op.
 struct Region {
   KeepBuffers keep_buffers;
@@ -52,9 +76,31 @@ void tensorblame_attach() {
 
 void tensorblame_detach() { forget_buffers(); }
 
-void tensorblame_name_tensor(c10::TensorImpl* tensor, const char* name, bool is_parameter) {
+void tensorblame_name_tensor(c10::TensorImpl* tensor, const char* text, bool is_parameter) {
+  with_operand(tensor, [&](const Operand& operand) {
+    const Name* name = intern(text);
+    const Buffer before = recorder::snapshot(*operand.buffer);
+    name_tensor(borrow(tensor), name, is_parameter ? Role::weight : Role::statistic);
+    const bool is_new = before.name != name || !before.seen;
+    if (is_parameter && is_new) observe_parameter(borrow(tensor), 0, Role::weight, {});
+  });
+}
+
+void tensorblame_observe_output(c10::TensorImpl* tensor, const char* name, const char* module) {
+  with_operand(tensor, [&](const Operand& output) {
+    const Summary summary = summarize(output.view, intra_op_threads());
+    recorder::observe(intern(name), Role::activation, output.view, current_place(), &summary,
+                      intern(module));
+  });
+}
+
+void tensorblame_observe_parameters(c10::TensorImpl** parameters, std::size_t count,
+                                    bool gradients) {
   if_recording([&] {
-    name_tensor(borrow(tensor), intern(name), is_parameter ? Role::weight : Role::statistic);
+    const Place place = current_place();
+    for (std::size_t i = 0; i < count; ++i) {
+      observe_parameter(borrow(parameters[i]), i, gradients ? Role::gradient : Role::weight, place);
+    }
   });
 }
 
@@ -109,8 +155,11 @@ void tensorblame_check_update(c10::TensorImpl* parameter, c10::TensorImpl* tenso
   });
 }
 
-void tensorblame_complete_step() {
-  if (optimizer_step().depth <= 1) if_recording(recorder::complete_step);
+void tensorblame_complete_step(c10::TensorImpl** parameters, std::size_t count) {
+  if (optimizer_step().depth > 1) return;
+  tensorblame_observe_parameters(parameters, count, true);
+  if_recording([] { recorder::complete_step(live_bytes()); });
+  tensorblame_observe_parameters(parameters, count, false);
 }
 
 /// `inputs` ends with the `mutated` ones. Returns null if the region is not to be recorded.

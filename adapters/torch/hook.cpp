@@ -80,7 +80,7 @@ void SubclassKernel::operator()(const c10::OperatorHandle& handle, c10::Dispatch
   const std::uint64_t calls_before = flags.calls;
   replaced_.callBoxed(handle, keys, stack);
   if (flags.calls != calls_before || !should_record()) return;
-  guarded([] { recorder::note_unobserved(hidden_tensors(), current_place().site); });
+  guarded([] { note_unreadable(hidden_tensors(), current_place().site); });
 }
 
 at::Tensor resolve_conj_kernel(const at::Tensor& tensor) {

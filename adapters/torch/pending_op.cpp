@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <dlfcn.h>
 
+#include "places.h"
 #include "tensors.h"
 
 namespace tensorblame::pytorch {
@@ -126,7 +127,7 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
     Operand& operand = inputs_[index];
     if (operand.access == Access::read) operand.lost |= has_moved(*input, operand);
   }
-  if (unreadable_ != nullptr) recorder::note_unobserved(unreadable_, op.place.site);
+  if (unreadable_ != nullptr) note_unreadable(unreadable_, op.place.site);
   if (unreadable_ == nullptr || output_count > 0) {
     op.outputs = {outputs_.data(), output_count};
     op.start = start;

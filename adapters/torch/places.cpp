@@ -145,6 +145,12 @@ void watch_optimizer_steps() {
                                 .scopes({at::RecordScope::USER_SCOPE}));
 }
 
+void note_unreadable(const Name* what, const Site* site) {
+  Host* host = recorder::host();
+  if (host != nullptr && host->locate(Host::Query::op).caller == Host::Caller::compiler) return;
+  recorder::note_unobserved(what, site);
+}
+
 bool in_backward() { return torch::autograd::get_current_node() != nullptr; }
 
 OptimizerStep& optimizer_step() {

@@ -16,6 +16,9 @@ Place place_of_op();
 
 bool in_backward();
 
+/// Notes tensors that could not be read, unless they are the stand-ins that a compiler traces with.
+void note_unreadable(const Name* what, const Site* site);
+
 /// The step of an optimizer, which may wrap others.
 struct OptimizerStep {
   const Name* optimizer = nullptr;

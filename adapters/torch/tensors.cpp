@@ -82,6 +82,18 @@ class Buffers {
     ++names_version_;
   }
 
+  std::int64_t live_bytes() {
+    const std::scoped_lock lock(mutex_);
+    if (keepers == 0) std::erase_if(old_, [this](Entry* entry) { return retire(entry); });
+    std::size_t bytes = 0;
+    for (const auto* entries : {&young_, &old_}) {
+      for (const Entry* entry : *entries) {
+        if (!entry->storage->expired()) bytes += entry->storage->_unsafe_get_target()->nbytes();
+      }
+    }
+    return static_cast<std::int64_t>(bytes);
+  }
+
   void forget() {
     const std::scoped_lock lock(mutex_);
     // Entries stay, since another thread may be inside an op that points at them.
@@ -261,6 +273,8 @@ void name_tensor(const at::TensorBase& tensor, const Name* name, Role role) {
     recorder::label(*operand.buffer, role, name);
   }
 }
+
+std::int64_t live_bytes() { return Buffers::instance().live_bytes(); }
 
 KeepBuffers::KeepBuffers() { ++Buffers::instance().keepers; }
 KeepBuffers::~KeepBuffers() { --Buffers::instance().keepers; }

@@ -37,6 +37,9 @@ bool was_written(const at::TensorBase& tensor, bool allocating_counts);
 /// A parameter keeps its name when it moves to new storage, as in `model.half()`.
 void name_tensor(const at::TensorBase& tensor, const Name* name, Role role);
 
+/// The size of all the storages that are alive and have been seen.
+std::int64_t live_bytes();
+
 /// While one of these lives, the buffers of freed storages stay valid.
 class KeepBuffers {
  public:

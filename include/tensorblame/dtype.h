@@ -66,6 +66,11 @@ constexpr bool is_float(DType dtype) { return dtype <= DType::float8_e8m0fnu; }
 constexpr bool is_complex(DType dtype) { return dtype >= DType::complex128; }
 constexpr bool can_be_non_finite(DType dtype) { return is_float(dtype) || is_complex(dtype); }
 
+/// The type of each half of a complex element.
+constexpr DType complex_part(DType dtype) {
+  return static_cast<DType>(static_cast<int>(dtype) - static_cast<int>(DType::complex128));
+}
+
 /// The name that NumPy and PyTorch use, such as "bfloat16".
 std::string_view name(DType dtype);
 std::optional<DType> dtype_named(std::string_view name);

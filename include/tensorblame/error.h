@@ -10,4 +10,10 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A mistake in a rule. Its message takes several lines, and is already safe to print.
+class SyntaxError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace tensorblame

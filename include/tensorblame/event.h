@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -21,8 +22,6 @@ struct ValueId {
   friend bool operator==(const ValueId&, const ValueId&) = default;
 };
 
-enum class Role : std::uint8_t { activation, weight, gradient, statistic };
-
 /// The places where a NaN or Inf does harm.
 enum class Result : std::uint8_t {
   none,
@@ -36,9 +35,11 @@ enum class Result : std::uint8_t {
   failure,   ///< An op that read it raised an error.
   absorbed,  ///< No result yet, but a 16- or 8-bit overflow spoils whatever follows.
   stall,     ///< A loss scaler skips every step, and no scale cures it.
+  dump,      ///< It is in another tool's dump, where nothing more reads it.
 };
 
 class Taint;
+struct Link;
 
 /// What is known of one allocation. The adapter keeps it for as long as the allocation lives, and
 /// only the recorder touches its fields.
@@ -52,6 +53,9 @@ struct Buffer {
   bool blank = false;            ///< It was allocated, and no op has written it since.
   bool scratch = false;          ///< An op's own workspace, which may hold anything.
   std::shared_ptr<Taint> taint;  ///< Where its NaN and Inf came from. Null if it has none.
+  std::shared_ptr<const Link>
+      decided_by;                ///< The NaN that its finite values were chosen by, if any.
+  std::optional<Summary> whole;  ///< Of all of it, kept for weights and gradients.
 };
 
 enum class Access : std::uint8_t {
@@ -87,7 +91,7 @@ enum class OpHint : std::uint8_t {
   opaque,  ///< A region of many ops whose insides were not seen.
 };
 
-/// The type for a name such as "aten::addmm". It lives as long as the process.
+/// The one type for a name such as "aten::addmm". It lives as long as the process.
 const OpType* op_type(std::string_view name, OpHint hint = OpHint::none);
 
 bool is_opaque(const OpType& type);
@@ -104,6 +108,7 @@ struct Op {
   bool blind = false;             ///< It also read tensors that could not be observed.
   bool packed = false;            ///< Some operand is the bare values of a sparse or nested tensor.
   bool outside_autograd = false;  ///< In no module and with gradients off, as a manual update is.
+  bool is_summarized = false;     ///< The outputs already have their summaries.
   Threads threads{.count = 1};
 
   // Set by the recorder.

@@ -1,6 +1,7 @@
 // Where in a program something happened.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -32,6 +33,12 @@ inline std::string_view text_of(const Name* name) {
 enum class Phase : std::uint8_t { forward, backward, optimizer, input };
 
 std::string_view name(Phase phase);
+
+enum class Role : std::uint8_t { activation, weight, gradient, statistic };
+
+inline constexpr std::array<std::string_view, 4> role_names{"activation", "weight", "gradient",
+                                                            "statistic"};
+inline std::string_view name(Role role) { return role_names.at(static_cast<std::size_t>(role)); }
 
 /// Any pointer may be null.
 struct Place {

@@ -7,6 +7,8 @@
 #include <string_view>
 
 #include "tensorblame/event.h"
+#include "tensorblame/rule.h"
+#include "tensorblame/tensor.h"
 
 namespace tensorblame {
 
@@ -18,6 +20,7 @@ class Host {
     program,
     backward_engine,  ///< They wait for the autograd engine.
     backward_code,    ///< The engine has called them, as a custom backward or a hook.
+    compiler,         ///< They trace or compile the program, on tensors that hold nothing.
     recomputation,    ///< They repeat a forward pass whose activations were not kept.
   };
   struct Position {
@@ -36,6 +39,10 @@ class Host {
 
   /// Ends the program with status 1 as soon as that can be done in good order.
   virtual void stop() = 0;
+
+  /// Opens the runtime's own debugger at `site`, and returns when the user goes on.
+  using Tensors = std::vector<std::pair<std::string, Tensor>>;
+  virtual void pause(const Site* site, const Tensors& offending) = 0;
 };
 
 namespace recorder {
@@ -50,6 +57,8 @@ inline bool active() { return detail::active.load(std::memory_order_relaxed); }
 struct Settings {
   std::filesystem::path trace;  ///< An existing trace, which this process joins.
   bool stop_at_fault = false;
+  bool break_at_fault = false;
+  std::vector<std::string> rules;  ///< A hit of one of these counts as a fault does.
   std::uint64_t budget = std::uint64_t{256} << 20;  ///< Bytes of ops to keep, per process.
 };
 
@@ -57,6 +66,12 @@ struct Settings {
 void start(const Settings& settings);
 void finish(const std::filesystem::path& trace);
 void finish_all();
+
+/// `callback` is called whenever a recording is about to finish.
+void before_finishing(void (*callback)());
+
+/// Whether any recording has rules.
+bool is_watching();
 
 /// Starts recording until exit if `tensorblame run` started this process, and says whether it did.
 bool start_from_environment();
@@ -69,6 +84,20 @@ void prepare(Op& op);
 
 /// Call after every op. It summarises the outputs, follows NaN and Inf, and writes the trace.
 void record(Op& op);
+
+/// Records a tensor under a name of its own, and checks the rules on it. `op` made it, if known.
+/// With a summary, the view may have no data.
+void observe(const Name* name, Role role, const View& tensor, const Place& place,
+             const Summary* summary = nullptr, const Name* op = nullptr);
+
+/// Says that the outputs of modules are given to `observe`.
+void expect_named_outputs();
+
+/// Stores a hit that some other watcher made.
+void note_hit(const Hit& hit);
+
+/// `whole` takes over what is known of `part`, which lies `offset` bytes into it.
+void absorb(Buffer& whole, const Buffer& part, std::int64_t offset);
 
 /// Reports that a tensor has become a result.
 void reach(const Place& place, const Operand& tensor, Result result, const Name* by = nullptr);
@@ -84,7 +113,9 @@ void note_unobserved(const Name* what, const Site* site);
 
 /// Says that the program counts steps, even if it does not live to complete one.
 void expect_steps();
-void complete_step();
+
+/// `live_bytes` is the size of all the tensors that exist, or -1.
+void complete_step(std::int64_t live_bytes = -1);
 
 void expect_scaled_gradients();
 

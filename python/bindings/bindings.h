@@ -2,8 +2,29 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string_view>
+
+#include "tensorblame/summary.h"
+
 namespace tensorblame::python {
 
+/// A summary, with what it is a summary of.
+struct TensorSummary {
+  Summary values;
+  DType dtype;
+  Dims shape;
+};
+
+nanobind::tuple to_tuple(const Dims& dims);
+
+/// Bytes that are not UTF-8 survive, as they do in a path.
+nanobind::str to_python(std::string_view text);
+
+DType dtype_from(std::string_view name);
+
+void bind_tensor(nanobind::module_& module);
+void bind_debugger(nanobind::module_& module);
+void bind_source(nanobind::module_& module);
 void bind_summary(nanobind::module_& module);
 void bind_recording(nanobind::module_& module);
 

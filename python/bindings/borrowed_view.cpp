@@ -81,11 +81,25 @@ void assign(View& view, const DLTensor& tensor) {
 }  // namespace
 
 BorrowedView::BorrowedView(nb::handle array) {
-  if (!from_buffer(array) && !from_exchange_api(array)) from_description(array);
+  if (!from_buffer(array) && !from_exchange_api(array) && !from_tensor(array))
+    from_description(array);
 }
 
 BorrowedView::~BorrowedView() {
   if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
+}
+
+bool BorrowedView::from_tensor(nb::handle array) {
+  if (!nb::isinstance<Tensor>(array)) return false;
+  const auto& tensor = nb::cast<const Tensor&>(array);
+  if (tensor.is_sparse()) {
+    sparse_ = tensor;
+    view_.dtype = tensor.dtype();
+    view_.shape = tensor.shape();
+  } else {
+    view_ = tensor.view();
+  }
+  return true;
 }
 
 bool BorrowedView::from_buffer(nb::handle array) {
@@ -136,6 +150,7 @@ bool BorrowedView::from_exchange_api(nb::handle array) {
 
 void BorrowedView::from_description(nb::handle array) {
   owner_ = nb::module_::import_("tensorblame._arrays").attr("describe")(array);
+  if (from_tensor(owner_)) return;
   if (PyCapsule_IsValid(owner_.ptr(), "dltensor_versioned") != 0) {
     const void* managed = PyCapsule_GetPointer(owner_.ptr(), "dltensor_versioned");
     return assign(view_, static_cast<const DLManagedTensorVersioned*>(managed)->dl_tensor);

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "tensorblame/view.h"
+#include "tensorblame/tensor.h"
 
 namespace tensorblame::python {
 
@@ -17,12 +17,20 @@ class BorrowedView {
   const View& operator*() const { return view_; }
   const View* operator->() const { return &view_; }
 
+  /// Set for a sparse array, whose view then has a dtype and shape and no data.
+  const std::optional<Tensor>& sparse() const { return sparse_; }
+
+  /// Throws for a sparse array.
+  const View& dense() const { return sparse_ ? sparse_->view() : view_; }
+
  private:
+  bool from_tensor(nanobind::handle array);
   bool from_buffer(nanobind::handle array);
   bool from_exchange_api(nanobind::handle array);
   void from_description(nanobind::handle array);
 
   View view_;
+  std::optional<Tensor> sparse_;
   Py_buffer buffer_{};
   nanobind::object owner_;
 };

@@ -1,9 +1,36 @@
 #include "bindings.h"
-#include "tensorblame/error.h"
+#include "tensor/words.h"
+#include "tensorblame/health.h"
+
+namespace nb = nanobind;
+
+namespace tensorblame::python {
+
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list list;
+  for (const std::int64_t value : dims) list.append(value);
+  return nb::tuple(list);
+}
+
+nb::str to_python(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+DType dtype_from(std::string_view name) {
+  if (const auto dtype = parse_dtype(name)) return *dtype;
+  throw Error(std::string(name) + " is not a dtype");
+}
+
+}  // namespace tensorblame::python
 
 NB_MODULE(_core, module) {
+  using namespace tensorblame;
   module.def("version", [] { return TENSORBLAME_VERSION; });
-  const nanobind::exception<tensorblame::Error> error(module, "Error", PyExc_RuntimeError);
-  tensorblame::python::bind_summary(module);
-  tensorblame::python::bind_recording(module);
+  const nb::exception<Error> error(module, "Error", PyExc_ValueError);
+  const nb::exception<NumericsError> numerics_error(module, "NumericsError", error);
+  python::bind_summary(module);
+  python::bind_tensor(module);
+  python::bind_debugger(module);
+  python::bind_recording(module);
+  python::bind_source(module);
 }

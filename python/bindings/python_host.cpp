@@ -6,6 +6,7 @@
 #include <bit>
 #include <utility>
 
+#include "bindings.h"
 #include "frames.h"
 #include "module_names.h"
 #include "tensorblame/fork_safe_mutex.h"
@@ -21,6 +22,7 @@ enum class Author : std::uint8_t {
   module_call,
   backward_call,
   checkpoint,
+  compiler,
 };
 
 /// What one instruction of Python code is.
@@ -96,6 +98,7 @@ class PythonHost : public Host {
         query = Query::op;
         continue;
       }
+      if (author == Author::compiler) position.caller = Caller::compiler;
       if (author == Author::module_call && module == nullptr) module = frame.first_argument();
       if (place.site == nullptr && author == Author::user) place.site = instruction.site;
       if (place.site == nullptr && place.detail == nullptr && author == Author::library) {
@@ -121,15 +124,31 @@ class PythonHost : public Host {
     Py_AddPendingCall(raise_system_exit, nullptr);
   }
 
+  void pause(const Site* site, const Tensors& offending) override {
+    const nanobind::gil_scoped_acquire gil;
+    try {
+      nanobind::dict tensors;
+      for (const auto& [name, tensor] : offending) tensors[to_python(name)] = tensor;
+      const Site where = site != nullptr ? *site : Site{};
+      const auto pause = nanobind::module_::import_("tensorblame._pdb").attr("pause");
+      if (!nanobind::cast<bool>(pause(to_python(text_of(where.file)), where.line, tensors))) stop();
+    } catch (nanobind::python_error& error) {
+      error.discard_as_unraisable("tensorblame's breakpoint");
+    }
+  }
+
  private:
   Author author_of(const PyObject* code, std::string_view file) const {
     if (code == rules_.module_call) return Author::module_call;
     if (code == rules_.backward_call) return Author::backward_call;
-    if (file == rules_.checkpoint_file) return Author::checkpoint;
+    if (file.ends_with("/torch/utils/checkpoint.py")) return Author::checkpoint;
+    if (file.ends_with("/torch/_dynamo/convert_frame.py") ||
+        file.ends_with("/torch/_inductor/compile_fx.py"))
+      return Author::compiler;
+    if (file.starts_with("<eval_with_key>")) return Author::library;
     const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };
     const auto contains = [&](std::string_view part) { return file.find(part) != file.npos; };
-    const bool is_generated = file.starts_with("<frozen") || file.starts_with("<eval_with_key>") ||
-                              contains("/torchinductor_") ||
+    const bool is_generated = file.starts_with("<frozen") || contains("/torchinductor_") ||
                               (file == "<string>" && rules_.is_spawned);
     if (is_generated || std::ranges::any_of(rules_.framework_folders, holds_file)) {
       return Author::framework;

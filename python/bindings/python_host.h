@@ -11,8 +11,7 @@ namespace tensorblame::python {
 struct StackRules {
   std::vector<std::string> framework_folders;  ///< Their lines are never shown.
   std::string standard_library;  ///< Nor are its, but it may hold the folder of installed packages.
-  std::string checkpoint_file;
-  bool is_spawned = false;  ///< By multiprocessing, whose `python -c` is not the user's code.
+  bool is_spawned = false;       ///< By multiprocessing, whose `python -c` is not the user's code.
   PyObject* module_call = nullptr;    ///< The code through which every module is called.
   PyObject* backward_call = nullptr;  ///< The code that waits for the autograd engine.
 };

@@ -4,7 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "analysis/blame/stored.h"
 #include "bindings.h"
+#include "formats/open.h"
 #include "frames.h"
 #include "module_names.h"
 #include "python_host.h"
@@ -20,10 +22,13 @@ namespace tensorblame::python {
 namespace {
 
 void describe_stack(const std::vector<fs::path>& framework_folders,
-                    const fs::path& standard_library, const fs::path& checkpoint_file,
-                    bool is_spawned, nb::handle module_call, nb::handle backward_call) {
-  StackRules rules{{},         standard_library / "",       checkpoint_file,
-                   is_spawned, module_call.inc_ref().ptr(), backward_call.inc_ref().ptr()};
+                    const fs::path& standard_library, bool is_spawned, nb::handle module_call,
+                    nb::handle backward_call) {
+  StackRules rules{{},
+                   standard_library / "",
+                   is_spawned,
+                   module_call.inc_ref().ptr(),
+                   backward_call.inc_ref().ptr()};
   for (const fs::path& folder : framework_folders) rules.framework_folders.push_back(folder / "");
   become_host(std::move(rules));
 }
@@ -36,11 +41,12 @@ void bind_recording(nb::module_& module) {
       .def(
           "__init__",
           [](Launch* self, const std::optional<fs::path>& folder, bool stop,
-             const std::vector<fs::path>& command) {
-            new (self) Launch(folder, {.stop_at_fault = stop}, {command.begin(), command.end()});
+             const std::vector<std::string>& rules, const std::vector<fs::path>& command) {
+            new (self) Launch(folder, {.stop_at_fault = stop, .rules = rules},
+                              {command.begin(), command.end()});
             recorder::start(self->settings());
           },
-          nb::arg("folder").none(), nb::arg("stop"), nb::arg("command"))
+          nb::arg("folder").none(), nb::arg("stop"), nb::arg("rules"), nb::arg("command"))
       .def_prop_ro("trace", [](const Launch& self) { return self.settings().trace; })
       .def_prop_ro("environment",
                    [](const Launch& self) {
@@ -61,19 +67,22 @@ void bind_recording(nb::module_& module) {
   module.def(
       "verdict_json",
       [](const std::optional<fs::path>& trace) {
-        return verdict_json(make_verdict(
-            std::make_shared<Trace>(Trace::open(trace ? *trace : latest_trace_folder()))));
+        return verdict_json(make_verdict(*open_source(trace ? *trace : latest_trace_folder())));
       },
       nb::arg("trace").none(), without_gil);
   module.def("is_recording", recorder::active);
   module.def("start_from_environment", recorder::start_from_environment);
+  module.def("is_watching", recorder::is_watching);
+  module.def("expect_named_outputs", recorder::expect_named_outputs);
+  module.def("module_name",
+             [](nb::handle running) { return std::string(text_of(module_name(running.ptr()))); });
   module.def("finish_all", recorder::finish_all, without_gil);
   module.def("leave_notice", [](const fs::path& trace, const nb::str& text) {
     leave_notice(trace, to_utf8(text.ptr()));
   });
   module.def("describe_stack", describe_stack, nb::arg("framework_folders"),
-             nb::arg("standard_library"), nb::arg("checkpoint_file"), nb::arg("is_spawned"),
-             nb::arg("module_call"), nb::arg("backward_call"));
+             nb::arg("standard_library"), nb::arg("is_spawned"), nb::arg("module_call"),
+             nb::arg("backward_call"));
   module.def("describe_modules", [](nb::handle module_class, std::uintptr_t name_tensor) {
     set_module_class(module_class.ptr(), std::bit_cast<NameTensor>(name_tensor));
   });

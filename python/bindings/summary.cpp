@@ -3,36 +3,45 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <functional>
 
 #include "bindings.h"
 #include "borrowed_view.h"
-#include "tensorblame/summary.h"
+#include "tensorblame/health.h"
 
 namespace nb = nanobind;
 
 namespace tensorblame::python {
 namespace {
 
-struct TensorSummary {
-  Summary values;
-  DType dtype;
-  Dims shape;
-};
+/// Giving up the GIL for under a microsecond of work risks a far longer wait to get it back.
+template <class Work>
+auto on_view(const BorrowedView& view, Work work) {
+  std::optional<nb::gil_scoped_release> released;
+  if (view->size() > 4096) released.emplace();
+  return work(*view);
+}
 
 TensorSummary summarize_array(nb::handle array, unsigned threads) {
   const BorrowedView view(array);
-  // Giving up the GIL for less than a microsecond of work risks a far longer wait to get it back.
-  std::optional<nb::gil_scoped_release> released;
-  if (view->size() > 4096) released.emplace();
-  return {summarize(*view, {.count = threads}), view->dtype, view->shape};
+  const Summary summary = on_view(view, [&](const View& dense) {
+    return view.sparse() ? view.sparse()->summary({.count = threads})
+                         : summarize(dense, {.count = threads});
+  });
+  return {summary, view->dtype, view->shape};
 }
 
-nb::tuple to_tuple(const Dims& dims) {
-  nb::list list;
-  for (const std::int64_t value : dims) list.append(value);
-  return nb::tuple(list);
+std::vector<double> health_of(nb::handle array, std::string_view mode, std::int64_t tensor_id,
+                              std::string_view slots) {
+  const BorrowedView view(array);
+  const HealthMode chosen = health_mode_named(mode);
+  return on_view(view, [&](const View& dense) {
+    return view.sparse() ? health(view.sparse()->summary(), dense.dtype, dense.shape, chosen,
+                                  tensor_id, dtype_from(slots))
+                         : health(dense, chosen, tensor_id, dtype_from(slots));
+  });
 }
 
 std::string represent(const TensorSummary& self) {
@@ -98,6 +107,20 @@ void bind_summary(nb::module_& module) {
              "Counts and statistics of any array that speaks DLPack or the buffer protocol, in one "
              "pass and with no copy.\n\n"
              "`threads` limits the threads for a large array, and never changes the result.");
+  module.def(
+      "health", health_of, nb::arg("x"), nb::arg("mode"), nb::arg("tensor_id") = -1, nb::kw_only(),
+      nb::arg("dtype") = "float64",
+      "The slots of TensorFlow's DebugNumericSummaryV2, for a mode such as \"FULL_HEALTH\".\n\n"
+      "`dtype` is the type that they are meant for, which limits `tensor_id`.");
+  module.def(
+      "check_numerics",
+      [](nb::object array, std::string_view message) {
+        check_numerics(summarize_array(array, 0).values, message);
+        return array;
+      },
+      nb::arg("x"), nb::arg("message") = "",
+      nb::sig("def check_numerics(x: typing.Any, message: str = '') -> typing.Any"),
+      "Return `x`, or raise NumericsError if it holds NaN or Inf.");
 }
 
 }  // namespace tensorblame::python

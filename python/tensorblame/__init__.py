@@ -1,7 +1,41 @@
 """A numerical debugger for tensor programs."""
 
-from tensorblame._core import Error, Summary, summarize, version
+from tensorblame._core import (
+    Breakpoint,
+    Debugger,
+    Error,
+    Hit,
+    Item,
+    NumericsError,
+    OpTrace,
+    Source,
+    Summary,
+    Tensor,
+    check_numerics,
+    health,
+    open,
+    summarize,
+    version,
+)
 from tensorblame._record import Recording, record, why
 
 __version__ = version()
-__all__ = ["Error", "Recording", "Summary", "record", "summarize", "why"]
+__all__ = [
+    "Breakpoint",
+    "Debugger",
+    "Error",
+    "Hit",
+    "Item",
+    "NumericsError",
+    "OpTrace",
+    "Recording",
+    "Source",
+    "Summary",
+    "Tensor",
+    "check_numerics",
+    "health",
+    "open",
+    "record",
+    "summarize",
+    "why",
+]

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, NamedTuple
 
-from tensorblame._core import Error
+from tensorblame._core import Error, Tensor
 
 
 class Memory(NamedTuple):
@@ -15,11 +15,14 @@ class Memory(NamedTuple):
 
 
 def describe(array: Any) -> object:
-    """Return a `Memory` or a DLPack capsule."""
+    """Return a `Memory`, a sparse `Tensor` or a DLPack capsule."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
-        if array.device.type != "cpu" or array.layout != torch.strided or array.is_nested:
+        if array.device.type != "cpu" or array.is_mkldnn or array.is_nested:
             raise Error(f"cannot read a {array.layout} tensor on {array.device}")
+        if array.layout != torch.strided:
+            entries = array.detach().to_sparse_coo()
+            return Tensor.coo(entries._indices(), entries._values(), entries.shape)
         tensor = array.detach().resolve_neg()
         if tensor.numel() and not tensor.data_ptr():
             raise Error("the tensor has no memory behind it")
@@ -39,3 +42,19 @@ def describe(array: Any) -> object:
         return array.__dlpack__(max_version=(1, 0))
     except TypeError:  # The producer predates DLPack 1.0.
         return array.__dlpack__()
+
+
+def to_numpy(tensor: Tensor) -> Any:
+    import numpy
+
+    values = numpy.asarray(tensor.to_dense())
+    if values.dtype.kind != "V":
+        return values
+    if tensor.dtype.endswith("complex32"):
+        raise Error(f"NumPy has no {tensor.dtype}")
+    try:
+        import ml_dtypes
+
+        return values.view(getattr(ml_dtypes, tensor.dtype))
+    except (ImportError, AttributeError):
+        return numpy.asarray(tensor.to_float32())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from tensorblame import _adapters, _core
@@ -20,7 +21,8 @@ def why(trace: str | os.PathLike[str] | None = None) -> dict[str, Any]:
 class Recording:
     """The context manager that `record` returns."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, stop: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, stop: bool, rules: list[str]) -> None:
+        self._rules = rules
         self._requested = path
         self._stop = stop
         self._launch: _core.Launch | None = None
@@ -39,7 +41,7 @@ class Recording:
         return why(self.path)
 
     def __enter__(self) -> Recording:
-        self._launch = _core.Launch(self._requested, self._stop, sys.orig_argv)
+        self._launch = _core.Launch(self._requested, self._stop, self._rules, sys.orig_argv)
         # Processes that start inside the block are recorded too.
         for name, value in self._launch.environment:
             self._outer_environment[name] = os.environ.get(name)
@@ -65,10 +67,15 @@ class Recording:
             _adapters.detach_if_idle()
 
 
-def record(path: str | os.PathLike[str] | None = None, *, stop: bool = False) -> Recording:
+def record(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    watch: str | Iterable[str] = (),
+    stop: bool = False,
+) -> Recording:
     """Do for a `with` block what `tensorblame run` does for a program.
 
-    `path` is a new folder for the trace, by default one under ./.tensorblame. With `stop`, the
-    first fault raises SystemExit.
+    `path` is a new folder for the trace, by default one under ./.tensorblame. `watch` gives rules
+    to check. With `stop`, the first fault or hit raises SystemExit.
     """
-    return Recording(path, stop)
+    return Recording(path, stop, [watch] if isinstance(watch, str) else list(watch))

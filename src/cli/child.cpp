@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "source/file.h"
+#include "tensorblame/error.h"
 
 namespace tensorblame::cli {
 namespace {
@@ -50,6 +51,8 @@ pid_t spawn(const std::vector<std::string>& command, const sigset_t& mask) {
   close(report[1]);
   const bool failed = child < 0 || read(report[0], &error, sizeof error) > 0;
   close(report[0]);
+  if (failed && command[0].ends_with(".py"))
+    throw Error("cannot run " + command[0] + ": put `python` before it");
   if (failed) throw_system_error("run", command[0], error);
   return child;
 }

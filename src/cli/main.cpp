@@ -1,13 +1,16 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "kernels/cpu/target.h"
 #include "report/text.h"
 #include "source/file.h"
+#include "tensorblame/error.h"
 
 namespace tensorblame::cli {
 
 void print(std::string_view text) {
+  clear_progress();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw_system_error("write to", "standard output");
   }
@@ -23,8 +26,9 @@ int run_command_line(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   app.require_subcommand(0, 1);
   int status = 0;
-  add_run(app, status);
-  add_why(app, status);
+  for (const auto add :
+       {add_run, add_why, add_stats, add_check, add_show, add_flow, add_export, add_gdb_script})
+    add(app, status);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -41,7 +45,11 @@ int run_command_line(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return tensorblame::cli::run_command_line(argc, argv);
+  } catch (const tensorblame::SyntaxError& error) {
+    tensorblame::write_to_stderr(fmt::format("tensorblame: {}\n", error.what()));
+    return tensorblame::cli::could_not_do_the_job;
   } catch (const std::exception& error) {
+    tensorblame::cli::clear_progress();
     tensorblame::write_to_stderr("tensorblame: " + tensorblame::printable(error.what()) + "\n");
     return tensorblame::cli::could_not_do_the_job;
   }

@@ -2,6 +2,7 @@
 
 #include "cli/child.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "embedded/sitecustomize.h"
 #include "record/environment.h"
 #include "record/launch.h"
@@ -13,10 +14,11 @@ namespace tensorblame::cli {
 namespace fs = std::filesystem;
 namespace {
 
-struct Options {
+struct RunOptions {
   std::optional<std::string> output;
   std::string level = "stats";
   recorder::Settings settings;
+  RuleOptions rules;
   bool eager = false;
   std::vector<std::string> command;
 };
@@ -45,7 +47,7 @@ class PythonHook {
   fs::path folder_;
 };
 
-End record_command(const Options& options, const recorder::Settings& settings) {
+End record_command(const RunOptions& options, const recorder::Settings& settings) {
   const PythonHook hook(settings.trace);
   for (const auto& [name, value] : to_environment(settings)) setenv(name.c_str(), value.c_str(), 1);
   if (options.eager) setenv("TORCHDYNAMO_DISABLE", "1", 1);
@@ -66,7 +68,7 @@ std::vector<std::string> words_of_program(const CLI::App& command) {
   return words;
 }
 
-int run(const Options& options) {
+int run(const RunOptions& options) {
   Launch launch(options.output, options.settings, options.command);
   End end;
   try {
@@ -89,14 +91,17 @@ int run(const Options& options) {
 }  // namespace
 
 void add_run(CLI::App& app, int& status) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<RunOptions>();
   CLI::App* command = app.add_subcommand("run", "Run a program unchanged, and record it");
   command->add_option("-o,--output", options->output, "A new folder for the trace")
       ->type_name("DIR");
   command->add_option("--level", options->level, "What to keep of each tensor")
       ->check(CLI::IsMember({"stats"}));
+  options->rules.add_to(*command);
+  command->add_flag("--break", options->settings.break_at_fault,
+                    "Open pdb, or stop in gdb, at each new fault or hit");
   command->add_flag("--stop", options->settings.stop_at_fault,
-                    "End the program at its first fault");
+                    "End the program at its first fault or hit");
   command->add_flag("--eager", options->eager, "Turn torch.compile off, to see inside its regions");
   command->add_option("--budget", options->settings.budget, "Disk for each process's ops [256MiB]")
       ->transform(CLI::AsSizeValue(false))
@@ -108,6 +113,7 @@ void add_run(CLI::App& app, int& status) {
   command->footer("Example:\n  tensorblame run -- python train.py --epochs 3");
   command->callback([options, command, &status] {
     options->command = words_of_program(*command);
+    for (const Rule& rule : options->rules.parse()) options->settings.rules.push_back(rule.text());
     status = run(*options);
   });
 }

@@ -22,6 +22,7 @@ class Layout {
   std::int64_t size() const { return size_; }
   std::int64_t repeats() const { return repeats_; }
   std::int64_t row_length() const { return axes_[0].extent; }
+  std::int64_t row_stride() const { return axes_[0].stride; }
   bool rows_are_dense() const { return axes_[0].stride == itemsize(dtype_) && !byte_swapped_; }
 
   /// Copies `count` elements from position `first`, side by side and in native byte order.

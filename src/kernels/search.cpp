@@ -61,6 +61,7 @@ struct Search {
 }  // namespace
 
 std::string_view name(Kind kind) {
+  if (kind == kind_unknown) return "NaN or Inf";
   return kind == kind_nan ? "NaN" : kind == kind_pos_inf ? "+Inf" : "-Inf";
 }
 

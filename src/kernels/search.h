@@ -11,7 +11,12 @@
 namespace tensorblame {
 
 /// The ways of not being finite, as bits of a `Kinds` set.
-enum Kind : std::uint8_t { kind_nan = 1, kind_pos_inf = 2, kind_neg_inf = 4 };
+enum Kind : std::uint8_t {
+  kind_nan = 1,
+  kind_pos_inf = 2,
+  kind_neg_inf = 4,
+  kind_unknown = 7,  ///< One of the three, from a dump that does not say which.
+};
 using Kinds = unsigned;
 
 inline constexpr Kinds any_inf = kind_pos_inf | kind_neg_inf;

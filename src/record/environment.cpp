@@ -1,5 +1,8 @@
 #include "record/environment.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <charconv>
 #include <cstdlib>
 #include <string_view>
@@ -9,6 +12,8 @@ namespace {
 
 constexpr const char* trace_variable = "TENSORBLAME_TRACE";
 constexpr const char* stop_variable = "TENSORBLAME_STOP";
+constexpr const char* break_variable = "TENSORBLAME_BREAK";
+constexpr const char* rules_variable = "TENSORBLAME_WATCH";
 constexpr const char* budget_variable = "TENSORBLAME_BUDGET";
 
 std::string_view variable(const char* name) {
@@ -29,6 +34,8 @@ std::vector<std::pair<std::string, std::string>> to_environment(
     const recorder::Settings& settings) {
   return {{trace_variable, settings.trace},
           {stop_variable, settings.stop_at_fault ? "1" : "0"},
+          {break_variable, settings.break_at_fault ? "1" : "0"},
+          {rules_variable, fmt::format("{}", fmt::join(settings.rules, "\x1f"))},
           {budget_variable, std::to_string(settings.budget)}};
 }
 
@@ -36,6 +43,9 @@ std::optional<recorder::Settings> settings_from_environment() {
   recorder::Settings settings{variable(trace_variable)};
   if (settings.trace.empty()) return std::nullopt;
   settings.stop_at_fault = variable(stop_variable) == "1";
+  settings.break_at_fault = variable(break_variable) == "1";
+  for (const auto rule : std::views::split(variable(rules_variable), '\x1f'))
+    settings.rules.emplace_back(rule.begin(), rule.end());
   settings.budget = integer_variable(budget_variable, settings.budget);
   return settings;
 }

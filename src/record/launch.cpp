@@ -11,6 +11,7 @@ namespace tensorblame {
 Launch::Launch(const std::optional<std::filesystem::path>& folder, recorder::Settings settings,
                std::vector<std::string> command)
     : settings_(std::move(settings)) {
+  for (const std::string& rule : settings_.rules) Rule::parse(rule);
   settings_.trace = create_trace_folder(folder);
   // The command is for people to recognise the run by, and must fit one record.
   constexpr std::size_t most_words = 64;
@@ -19,6 +20,10 @@ Launch::Launch(const std::optional<std::filesystem::path>& folder, recorder::Set
   for (std::string& word : command) word.resize(std::min(word.size(), longest_word));
   writer_.emplace(settings_.trace, Start{.launcher = true, .command = std::move(command)},
                   settings_.budget);
+  // Stored here too, for the case that no process ever checks them.
+  RuleId id = 0;
+  for (const std::string& rule : settings_.rules)
+    writer_->write(RuleStatus{++id, Rule::parse(rule).text()});
 }
 
 int Launch::finish(const End& end) {
@@ -28,7 +33,8 @@ int Launch::finish(const End& end) {
   std::string text = closing_text(verdict, end.exit_status != 0);
   if (verdict.ops == 0 && verdict.unobserved.empty()) {
     text +=
-        "  Ops are recorded in Python programs that use PyTorch, in an environment that has "
+        "  Ops are recorded in programs that call its Debugger, and in PyTorch programs whose "
+        "Python has "
         "tensorblame (`python -m pip install tensorblame`).\n";
   } else if (!verdict.faults.empty()) {
     std::error_code ignored;

@@ -1,8 +1,5 @@
 #include "tensorblame/recorder.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -11,10 +8,13 @@
 #include "analysis/blame/op_type.h"
 #include "analysis/blame/tracker.h"
 #include "kernels/float_mode.h"
+#include "record/alarm.h"
 #include "record/environment.h"
 #include "record/recording.h"
+#include "record/weight_samples.h"
 #include "source/symbols.h"
 #include "tensorblame/fork_safe_mutex.h"
+#include "watch/builtin.h"
 
 namespace tensorblame {
 
@@ -30,6 +30,7 @@ constexpr std::size_t most_stored_inputs = 1024;
 constexpr std::size_t most_stored_outputs = 256;
 
 std::atomic<Host*> current_host = nullptr;
+std::atomic<void (*)()> finishing_callback = nullptr;
 
 std::uint32_t thread_number() {
   static std::atomic<std::uint32_t> threads = 0;
@@ -45,6 +46,8 @@ struct State : Tracker::Listener {
   std::int64_t step = 0;
   bool has_steps = false;
   StoredOp stored;
+  WeightSamples samples;
+  GrowthDetector growth;
 
   void born(const Origin& origin) override {
     for (Recording& recording : recordings) recording.casebook().born(origin);
@@ -55,12 +58,9 @@ struct State : Tracker::Listener {
   }
 
   void harmed(const Link& link, const Harm& harm, Outcome outcome) override {
-    bool printed = false;
     for (Recording& recording : recordings) {
-      const Finding* finding = recording.casebook().harmed(link, harm, outcome);
-      if (finding == nullptr || !recording.announce(*finding, !printed)) continue;
-      printed = true;
-      if (recording.settings().stop_at_fault) stop(recording.settings().trace);
+      if (const Finding* finding = recording.casebook().harmed(link, harm, outcome))
+        recording.announce(*finding);
     }
   }
 
@@ -68,22 +68,33 @@ struct State : Tracker::Listener {
     for (Recording& recording : recordings) recording.note_handoff(link, fingerprint);
   }
 
-  static void stop(const std::filesystem::path& trace) {
-    close(creat((trace / stop_marker).c_str(), 0666));
-    if (Host* runtime = host()) return runtime->stop();
-    std::fflush(nullptr);
-    std::_Exit(1);
-  }
-
   void add_recording(const Settings& settings) {
     recordings.emplace_back(settings, ops);
-    if (has_steps) recordings.back().note_steps();
+    if (has_steps) recordings.back().set_flag(&Progress::has_steps);
+  }
+
+  Alarm take_alarm() {
+    Alarm alarm;
+    for (Recording& recording : recordings) {
+      if (!recording.has_alarm()) continue;
+      const Settings& settings = recording.settings();
+      alarm.text = recording.take_alarm();  // Nested recordings say the same.
+      // After the first few, more would only bury them. The closing lines list them all.
+      alarm.prints |= recording.alarms_taken() <= 8 || settings.break_at_fault;
+      alarm.pauses |= settings.break_at_fault;
+      if (settings.stop_at_fault) alarm.stops = settings.trace;
+    }
+    return alarm;
   }
 
   template <class Predicate>
   void finish_if(Predicate is_chosen) {
     for (Recording& recording : recordings) {
-      if (is_chosen(recording)) recording.finish();
+      if (!is_chosen(recording)) continue;
+      tracker.conclude(ops, [&](const Link& link, const Harm& harm) {
+        recording.casebook().harmed(link, harm, Outcome::fault_if_failed);
+      });
+      recording.finish();
     }
     recordings.remove_if(is_chosen);
     if (!recordings.empty()) return;
@@ -91,6 +102,8 @@ struct State : Tracker::Listener {
     step = 0;
     has_steps = false;
     tracker.reset();
+    samples = {};
+    growth = {};
   }
 
   /// A forked child leaves its parent's streams alone, and starts its own.
@@ -123,7 +136,7 @@ struct State : Tracker::Listener {
       kept.replaces = fills_buffer(output) ? ValueId{} : output.buffer->writer;
       kept.summary = output.summary;
     }
-    for (Recording& recording : recordings) recording.write(stored, op.start);
+    for (Recording& recording : recordings) recording.write(stored, op);
   }
 };
 
@@ -132,6 +145,17 @@ class Locked {
  public:
   Locked() : state_(instance()), lock_(fork_safe_mutex<State>()) {}
   State* operator->() const { return &state_; }
+
+  /// Ends the scope early, and acts on any fault or hit. That may run a debugger for any time.
+  void unlock_and_respond(const Site* site, std::span<const Operand> inputs,
+                          std::span<const Operand> outputs = {}) {
+    if (std::ranges::none_of(state_.recordings, &Recording::has_alarm)) [[likely]] {
+      return;
+    }
+    const Alarm alarm = state_.take_alarm();
+    lock_.unlock();
+    respond(alarm, site, inputs, outputs);
+  }
 
  private:
   static State& instance() {
@@ -144,7 +168,7 @@ class Locked {
   }
 
   State& state_;
-  std::scoped_lock<LightMutex> lock_;
+  std::unique_lock<LightMutex> lock_;
   IeeeScope ieee_;
 };
 
@@ -169,12 +193,22 @@ void start(const Settings& settings) {
 }
 
 void finish(const std::filesystem::path& trace) {
+  if (const auto callback = finishing_callback.load()) callback();
   Locked()->finish_if(
       [&](const Recording& recording) { return recording.settings().trace == trace; });
 }
 
 void finish_all() {
+  if (const auto callback = finishing_callback.load()) callback();
   Locked()->finish_if([](const Recording& /*recording*/) { return true; });
+}
+
+void before_finishing(void (*callback)()) { finishing_callback = callback; }
+
+bool is_watching() {
+  return std::ranges::any_of(Locked()->recordings, [](const Recording& recording) {
+    return !recording.settings().rules.empty();
+  });
 }
 
 bool start_from_environment() {
@@ -201,10 +235,11 @@ void prepare(Op& op) {
 
 void record(Op& op) {
   for (Operand& output : op.outputs) {
+    if (op.is_summarized) break;
     output.summary =
         output.access == Access::allocated ? Summary{} : summarize(output.view, op.threads);
   }
-  const Locked state;
+  Locked state;
   op.index = ++state->ops;
   op.step = state->step;
   if (is_manual_update(op)) op.place.phase = Phase::optimizer;
@@ -215,14 +250,59 @@ void record(Op& op) {
     buffer.writer = {op.index, slot};
     buffer.phase = op.place.phase;
     buffer.dtype = op.outputs[slot].view.dtype;
+    if (buffer.role == Role::weight || buffer.phase != Phase::forward) {
+      const Operand& output = op.outputs[slot];
+      buffer.whole.reset();
+      if (output.access != Access::allocated && fills_buffer(output)) buffer.whole = output.summary;
+    }
+  }
+  state.unlock_and_respond(op.place.site, op.inputs, op.outputs);
+}
+
+void observe(const Name* name, Role role, const View& tensor, const Place& place,
+             const Summary* summary, const Name* op) {
+  StoredTensor stored{.name = name, .op = op, .role = role, .place = place};
+  stored.value = {
+      tensor.dtype, tensor.shape, {}, summary != nullptr ? *summary : summarize(tensor)};
+  Locked state;
+  stored.index = ++state->ops;
+  stored.step = state->step;
+  if (role == Role::weight && tensor.data != nullptr) state->samples.measure(tensor, stored);
+  for (Recording& recording : state->recordings) recording.write(stored, tensor);
+  const Operand named{.view = tensor, .argument = name->text};
+  state.unlock_and_respond(place.site, {}, {&named, 1});
+}
+
+void expect_named_outputs() {
+  const Locked state;
+  for (Recording& recording : state->recordings)
+    recording.set_flag(&Progress::names_module_outputs);
+}
+
+void note_hit(const Hit& hit) {
+  Locked state;
+  for (Recording& recording : state->recordings) recording.note_hit(hit);
+  state.unlock_and_respond(nullptr, {});
+}
+
+void absorb(Buffer& whole, const Buffer& part, std::int64_t offset) {
+  const Locked state;
+  if (part.writer.op > whole.writer.op) whole.writer = part.writer;
+  whole.seen |= part.seen;
+  if (part.taint == nullptr) return;
+  for (Strand strand : part.taint->strands()) {
+    for (Extent& extent : strand.extents)
+      extent = {extent.begin + offset, std::min(extent.end, INT64_MAX - offset) + offset};
+    add_strand(whole, std::move(strand));
   }
 }
 
 void reach(const Place& place, const Operand& tensor, Result result, const Name* by) {
   static const OpType* const input = op_type("input");
-  const Locked state;
+  Locked state;
   const Op op{.type = input, .place = place, .index = state->ops, .step = state->step};
   state->tracker.reach(op, tensor, result, by);
+  state.unlock_and_respond(place.site, {}, {&tensor, 1});
 }
 
 void send(const Operand& tensor) { Locked()->tracker.send(tensor); }
@@ -241,12 +321,18 @@ void note_unobserved(const Name* what, const Site* site) {
 void expect_steps() {
   const Locked state;
   state->has_steps = true;
-  for (Recording& recording : state->recordings) recording.note_steps();
+  for (Recording& recording : state->recordings) recording.set_flag(&Progress::has_steps);
 }
 
-void complete_step() {
+void complete_step(std::int64_t live_bytes) {
   expect_steps();
-  ++Locked()->step;
+  std::optional<Hit> growth;
+  {
+    const Locked state;
+    if (live_bytes >= 0) growth = state->growth.add(state->step, live_bytes);
+    ++state->step;
+  }
+  if (growth) note_hit(*growth);
 }
 
 void expect_scaled_gradients() { Locked()->tracker.expect_scaled_gradients(); }

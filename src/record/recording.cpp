@@ -8,6 +8,7 @@
 #include "record/environment.h"
 #include "report/text.h"
 #include "report/verdict_report.h"
+#include "source/tensor_names.h"
 #include "source/trace_folder.h"
 
 namespace tensorblame {
@@ -17,7 +18,9 @@ Recording::Recording(recorder::Settings settings, std::uint64_t ops_before)
       ops_before_(ops_before),
       casebook_([this](const Finding& finding) {
         with_writer([&](StreamWriter& writer) { writer.write(finding); });
-      }) {}
+      }) {
+  for (const std::string& rule : settings_.rules) watcher_.add(Rule::parse(rule));
+}
 
 template <class Write>
 void Recording::with_writer(Write write) {
@@ -27,7 +30,7 @@ void Recording::with_writer(Write write) {
       const Start start{.rank = rank_from_environment(), .ops_before = ops_before_};
       writer_ = std::make_unique<StreamWriter>(settings_.trace, start, settings_.budget);
       clock_origin_ = now();
-      if (has_steps_) writer_->note_steps();
+      writer_->set_flags(flags_);
     }
     write(*writer_);
   } catch (const std::exception& error) {
@@ -42,11 +45,52 @@ void Recording::with_writer(Write write) {
   }
 }
 
-void Recording::write(StoredOp& op, std::int64_t start) {
+void Recording::write(StoredOp& stored, const Op& op) {
   with_writer([&](StreamWriter& writer) {
-    op.start = start - clock_origin_;
-    writer.write(op);
+    stored.start = op.start - clock_origin_;
+    writer.write(stored);
   });
+  for (std::size_t slot = 0; slot < stored.outputs.size() && !settings_.rules.empty(); ++slot) {
+    if (op.outputs[slot].access == Access::allocated) continue;
+    watch(op_output_name(stored, slot), stored.outputs[slot], op.outputs[slot].view,
+          op.place.phase == Phase::backward ? Role::gradient : Role::activation, op.step,
+          known_as(stored.name, op.place), op.place.site);
+  }
+}
+
+void Recording::write(const StoredTensor& tensor, const View& values) {
+  with_writer([&](StreamWriter& writer) { writer.write(tensor); });
+  if (!settings_.rules.empty()) {
+    watch(tensor.name->text, tensor.value, values, tensor.role, tensor.step, nullptr,
+          tensor.place.site);
+  }
+}
+
+void Recording::watch(std::string_view name, const StoredOutput& value, const View& values,
+                      Role role, std::int64_t step, const Name* op, const Site* site) {
+  std::vector<Hit> hits;
+  if (watcher_.matches(name)) {
+    const Site where = site != nullptr ? *site : Site{};
+    watcher_.check(
+        {name, value.dtype, value.shape, value.summary, values.data != nullptr ? &values : nullptr,
+         role, step, text_of(op), text_of(where.file), where.line},
+        hits);
+  }
+  for (const Hit& hit : hits) note_hit(hit);
+  if (std::has_single_bit(++tensors_watched_)) write_rule_statuses();
+}
+
+void Recording::write_rule_statuses() {
+  for (const RuleStatus& status : watcher_.statuses()) {
+    with_writer([&](StreamWriter& writer) { writer.write(status); });
+  }
+}
+
+void Recording::note_hit(const Hit& hit) {
+  constexpr std::uint64_t most_stored = 1000;
+  const std::uint64_t count = ++hits_of_rule_[{hit.rule, is_finding(hit)}];
+  if (count <= most_stored) with_writer([&](StreamWriter& writer) { writer.write(hit); });
+  if (count == 1 && is_finding(hit)) alarm_ += fmt::format("tensorblame: {}\n", hit.str());
 }
 
 void Recording::note_unobserved(const Name* what, const Site* site) {
@@ -57,9 +101,9 @@ void Recording::note_unobserved(const Name* what, const Site* site) {
   }
 }
 
-void Recording::note_steps() {
-  if (std::exchange(has_steps_, true) || writer_ == nullptr) return;
-  with_writer([](StreamWriter& writer) { writer.note_steps(); });
+void Recording::set_flag(bool Progress::* flag) {
+  if (std::exchange(flags_.*flag, true) || writer_ == nullptr) return;
+  with_writer([&](StreamWriter& writer) { writer.set_flags(flags_); });
 }
 
 void Recording::note_handoff(const Link& link, std::uint64_t fingerprint) {
@@ -67,9 +111,9 @@ void Recording::note_handoff(const Link& link, std::uint64_t fingerprint) {
   with_writer([&](StreamWriter& writer) { writer.write(handoff); });
 }
 
-bool Recording::announce(const Finding& finding, bool print) {
+void Recording::announce(const Finding& finding) {
   std::error_code ignored;
-  Entry entry{finding, getpid(), rank_from_environment(), has_steps_,
+  Entry entry{finding, getpid(), rank_from_environment(), flags_.has_steps,
               std::filesystem::current_path(ignored)};
   Trace trace;
   if (finding.cause == Cause::outside) {
@@ -80,17 +124,14 @@ bool Recording::announce(const Finding& finding, bool print) {
     }
     trace_to_sender(entry, trace);
   }
-  if (entry.finding.outcome != Outcome::fault) return false;
-  constexpr int most_printed = 5;
-  if (print && ++faults_printed_ <= most_printed) {
-    write_to_stderr(fmt::format("\ntensorblame: {}\n", fault_text(entry)));
-  }
-  return true;
+  if (entry.finding.outcome == Outcome::fault)
+    alarm_ += fmt::format("\ntensorblame: {}\n", fault_text(entry));
 }
 
 void Recording::finish() {
   if (writer_ == nullptr) return;
   casebook_.flush();
+  write_rule_statuses();
   with_writer([&](StreamWriter& writer) {
     for (const auto& [what, gap] : gaps_) writer.write(gap);
     writer.finish({});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -8,6 +9,7 @@
 #include "analysis/blame/verdict.h"
 #include "source/stream_writer.h"
 #include "tensorblame/recorder.h"
+#include "watch/watcher.h"
 
 namespace tensorblame {
 
@@ -21,14 +23,25 @@ class Recording {
   const recorder::Settings& settings() const { return settings_; }
   Casebook& casebook() { return casebook_; }
 
-  void write(StoredOp& op, std::int64_t start);
-  void note_unobserved(const Name* what, const Site* site);
-  void note_steps();
-  void note_handoff(const Link& link, std::uint64_t fingerprint);
+  /// Both write the record, and check the run's rules on it.
+  void write(StoredOp& stored, const Op& op);
+  void write(const StoredTensor& tensor, const View& values);
 
-  /// Prints a finding that has just done harm, unless it proves harmless. Says whether it is a
-  /// fault.
-  bool announce(const Finding& finding, bool print);
+  void note_hit(const Hit& hit);
+  void note_unobserved(const Name* what, const Site* site);
+  void note_handoff(const Link& link, std::uint64_t fingerprint);
+  void set_flag(bool Progress::* flag);
+
+  /// Raises the alarm over a finding that has just done harm, unless it proves harmless.
+  void announce(const Finding& finding);
+
+  /// The text of the faults and first hits since this was last asked.
+  std::string take_alarm() {
+    ++alarms_taken_;
+    return std::exchange(alarm_, {});
+  }
+  std::uint64_t alarms_taken() const { return alarms_taken_; }
+  bool has_alarm() const { return !alarm_.empty(); }
 
   void finish();
 
@@ -37,15 +50,24 @@ class Recording {
   template <class Write>
   void with_writer(Write write);
 
+  void watch(std::string_view name, const StoredOutput& value, const View& values, Role role,
+             std::int64_t step, const Name* op, const Site* site);
+  void write_rule_statuses();
+
   recorder::Settings settings_;
   std::uint64_t ops_before_;
   std::int64_t clock_origin_ = 0;
   std::unique_ptr<StreamWriter> writer_;
   bool failed_ = false;
-  bool has_steps_ = false;
-  int faults_printed_ = 0;
+  Progress flags_;
+  std::string alarm_;
+  std::uint64_t alarms_taken_ = 0;
   Casebook casebook_;
   std::unordered_map<const Name*, Gap> gaps_;
+  Watcher watcher_{{.builtin_rules = false}};
+  std::uint64_t tensors_watched_ = 0;
+  std::map<std::pair<std::string, bool>, std::uint64_t>
+      hits_of_rule_;  ///< By text, and whether checked.
 };
 
 }  // namespace tensorblame

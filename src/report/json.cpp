@@ -27,6 +27,17 @@ struct JsonWriter::State {
   rapidjson::Writer<rapidjson::StringBuffer> writer{buffer};
 };
 
+void write_omissions(JsonWriter& json, const Skipped& skipped,
+                     const std::vector<std::string>& gaps) {
+  json.key("skipped").array(skipped, [&](const auto& entry) {
+    json.object([&] {
+      json.field("name", entry.first);
+      json.field("reason", entry.second);
+    });
+  });
+  json.field("unobserved", gaps);
+}
+
 JsonWriter::JsonWriter() : state_(std::make_unique<State>()) {}
 JsonWriter::~JsonWriter() = default;
 
@@ -38,6 +49,14 @@ JsonWriter& JsonWriter::key(std::string_view name) {
 std::string JsonWriter::str() const {
   return std::string(state_->buffer.GetString(), state_->buffer.GetSize()) + '\n';
 }
+
+std::string JsonWriter::take() {
+  std::string text(state_->buffer.GetString(), size());
+  state_->buffer.Clear();
+  return text;
+}
+
+std::size_t JsonWriter::size() const { return state_->buffer.GetSize(); }
 
 void JsonWriter::begin_object() { state_->writer.StartObject(); }
 void JsonWriter::end_object() { state_->writer.EndObject(); }

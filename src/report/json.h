@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "report/text.h"
 #include "tensorblame/place.h"
 
 namespace tensorblame {
@@ -27,11 +29,18 @@ class JsonWriter {
     end_object();
   }
 
+  template <class Body>
+  void array(Body body) {
+    begin_array();
+    body();
+    end_array();
+  }
+
   template <class Items, class WriteItem>
   void array(const Items& items, WriteItem write_item) {
-    begin_array();
-    for (const auto& item : items) write_item(item);
-    end_array();
+    array([&] {
+      for (const auto& item : items) write_item(item);
+    });
   }
 
   template <class T>
@@ -62,7 +71,11 @@ class JsonWriter {
     }
   }
 
-  /// The document, with a line end.
+  /// What has been written since the last call, and how long that is.
+  std::string take();
+  std::size_t size() const;
+
+  /// The rest of the document, with a line end.
   std::string str() const;
 
  private:
@@ -85,5 +98,14 @@ template <class T>
 std::optional<T> only_if(bool exists, T value) {
   return exists ? std::optional(std::move(value)) : std::nullopt;
 }
+
+inline std::optional<std::string_view> non_empty(std::string_view text) {
+  return only_if(!text.empty(), text);
+}
+inline std::optional<double> if_number(double value) { return only_if(!std::isnan(value), value); }
+
+/// Adds `skipped`, a name and reason for each entry that is not numbers, and `unobserved`.
+void write_omissions(JsonWriter& json, const Skipped& skipped,
+                     const std::vector<std::string>& gaps);
 
 }  // namespace tensorblame

@@ -8,18 +8,6 @@
 
 namespace tensorblame {
 
-std::string printable(std::string_view text) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
-  if (std::ranges::all_of(text, is_plain)) return std::string(text);
-  const std::string quoted = fmt::format("{:?}", text);
-  std::string shown;
-  for (std::size_t i = 1; i + 1 < quoted.size(); ++i) {
-    if (quoted[i] == '\\' && (quoted[i + 1] == '"' || quoted[i + 1] == '\\')) ++i;
-    shown += quoted[i];
-  }
-  return shown;
-}
-
 std::string format_site(const Site* site, std::string_view directory) {
   if (site == nullptr) return "an unknown line";
   std::string_view file = text_of(site->file);
@@ -52,6 +40,25 @@ std::vector<std::string> align_columns(const std::vector<std::vector<std::string
     line.erase(line.find_last_not_of(' ') + 1);
   }
   return lines;
+}
+
+std::string table(const std::vector<std::vector<std::string>>& rows) {
+  std::string text;
+  for (const std::string& line : align_columns(rows)) text.append(line).push_back('\n');
+  return text;
+}
+
+std::string omission_lines(const Skipped& skipped, const std::vector<std::string>& gaps) {
+  constexpr std::size_t most = 10;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(skipped.size(), most); ++i) {
+    text += fmt::format("skipped: {} ({})\n", printable(skipped[i].first),
+                        printable(skipped[i].second));
+  }
+  if (skipped.size() > most)
+    text += fmt::format("skipped: {} more, which --json lists\n", skipped.size() - most);
+  for (const std::string& gap : gaps) text += fmt::format("not observed: {}\n", printable(gap));
+  return text;
 }
 
 void write_to_stderr(std::string_view text) {

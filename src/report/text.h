@@ -6,12 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/words.h"
 #include "tensorblame/place.h"
 
 namespace tensorblame {
-
-/// Users' text with control characters and invalid UTF-8 escaped, so that it stays text.
-std::string printable(std::string_view text);
 
 /// "train.py:16", relative to `directory`, or to the package's root for an installed file.
 std::string format_site(const Site* site, std::string_view directory);
@@ -21,6 +19,12 @@ std::string counted(std::uint64_t count, std::string_view noun);
 
 /// Lines whose cells are padded into columns.
 std::vector<std::string> align_columns(const std::vector<std::vector<std::string>>& rows);
+
+std::string table(const std::vector<std::vector<std::string>>& rows);
+
+/// The entries of a source that are not numbers: a name, and why.
+using Skipped = std::vector<std::pair<std::string, std::string>>;
+std::string omission_lines(const Skipped& skipped, const std::vector<std::string>& gaps);
 
 /// One write, so that the messages of several processes do not interleave. It never raises SIGPIPE.
 void write_to_stderr(std::string_view text);

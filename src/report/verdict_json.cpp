@@ -1,6 +1,7 @@
 #include <array>
 
 #include "analysis/blame/diagnosis.h"
+#include "report/hit_report.h"
 #include "report/json.h"
 #include "report/verdict_report.h"
 
@@ -10,9 +11,10 @@ namespace {
 constexpr std::array cause_names{"deliberate", "uninitialised", "input",   "unobserved",
                                  "overflow",   "pole",          "invalid", "mask"};
 constexpr std::array result_names{"none", "loss",   "gradient", "parameter", "statistic", "host",
-                                  "file", "choice", "failure",  "absorbed",  "stall"};
+                                  "file", "choice", "failure",  "absorbed",  "stall",     "dump"};
 
 std::string_view json_name(Kind kind) {
+  if (kind == kind_unknown) return "nan or inf";
   return kind == kind_nan ? "nan" : kind == kind_pos_inf ? "inf" : "-inf";
 }
 
@@ -39,7 +41,7 @@ void write_reading(JsonWriter& json, const Reading& reading) {
 }
 
 void write_hop_fields(JsonWriter& json, const Hop& hop, const Entry& entry) {
-  json.field("op", blamed_op(hop));
+  json.field("op", known_as(hop.op, hop.place));
   json.field("kernel", hop.op);
   json.field("phase", name(hop.place.phase));
   write_site(json, hop.place.site);
@@ -76,7 +78,7 @@ void write_fault(JsonWriter& json, const Entry& fault) {
   json.field("summary", headline(fault));
   json.field("source", only_if(!finding.site_text.empty(), finding.site_text));
   json.field("cause", values.empty() ? diagnosis.cause : diagnosis.cause + " (" + values + ")");
-  json.field("remedy", only_if(!diagnosis.remedy.empty(), diagnosis.remedy));
+  json.field("remedy", non_empty(remedy_for(finding)));
   if (finding.mask) {
     json.key("mask").object([&] { write_hop_fields(json, *finding.mask, fault); });
   } else {
@@ -120,6 +122,8 @@ std::string verdict_json(const Verdict& verdict) {
         json.field("times", only_if(gap.times > 0, gap.times));
       });
     });
+    write_hits(json.key("hits"), verdict.hits);
+    json.field("status", verdict.exit_status());
     json.field("ops", verdict.ops);
     json.field("ops_dropped", verdict.ops_dropped);
     json.field("state", verdict.running                       ? "running"

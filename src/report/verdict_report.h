@@ -17,9 +17,6 @@ std::string closing_text(const Verdict& verdict, bool program_failed);
 
 std::string verdict_json(const Verdict& verdict);
 
-/// The op that a hop is known by: the backward function in backward, and otherwise the op itself.
-const Name* blamed_op(const Hop& hop);
-
 /// "NaN in the loss at step 6, born in the gradient of sqrt".
 std::string headline(const Entry& fault);
 

@@ -5,6 +5,7 @@
 
 #include "analysis/blame/diagnosis.h"
 #include "analysis/blame/op_type.h"
+#include "report/hit_report.h"
 #include "report/text.h"
 #include "report/verdict_report.h"
 
@@ -16,6 +17,7 @@ constexpr std::size_t faults_shown = 10;
 
 std::string short_name(const Name* op) {
   std::string_view text = text_of(op);
+  if (text == "aten::lift_fresh" || text == "aten::set_") return "input";
   if (text.starts_with("aten::")) text.remove_prefix(std::strlen("aten::"));
   return printable(text);
 }
@@ -26,11 +28,17 @@ std::string result_words(const Harm& harm) {
     case Result::loss: return "the loss";
     case Result::gradient: return tensor.empty() ? "a gradient" : "the gradient " + tensor;
     case Result::parameter: return tensor.empty() ? "a parameter" : "the parameter " + tensor;
-    case Result::statistic: return tensor.empty() ? "a running statistic" : tensor;
+    case Result::statistic:
+      return tensor.empty() ? "a running statistic" : "the running statistic " + tensor;
     case Result::host: return "a value that the program read";
     case Result::file: return "a saved tensor";
-    case Result::choice: return fmt::format("the scores of {}", short_name(harm.by));
-    case Result::failure: return fmt::format("the input that {} refused", short_name(harm.by));
+    case Result::choice:
+      return harm.by != nullptr ? "the scores of " + short_name(harm.by)
+                                : "the scores behind a prediction";
+    case Result::failure:
+      return harm.by != nullptr ? fmt::format("the input that {} refused", short_name(harm.by))
+                                : "what the program tested just before it failed";
+    case Result::dump: return printable(text_of(harm.tensor));
     case Result::stall: return "the gradients at every loss scale";
     default: return "the forward pass";
   }
@@ -39,8 +47,11 @@ std::string result_words(const Harm& harm) {
 std::string birth_words(const Finding& finding) {
   const Hop& birth = finding.birth();
   std::string op = printable(plain_op_name(birth));
+  if (finding.cause == Cause::outside && finding.harm.result == Result::dump)
+    return "what wrote " + printable(text_of(birth.op));
   if (finding.cause == Cause::outside) return "the program's input";
   if (finding.cause == Cause::unwritten) return "uninitialised memory";
+  if (op == "accumulategrad") return "a gradient's accumulation or hook";
   if (birth.place.phase == Phase::backward) return "the gradient of " + op;
   if (op == "to_copy") return fmt::format("a cast to {}", name(birth.dtype));
   if (birth.place.phase == Phase::optimizer && birth.place.node != nullptr) {
@@ -52,7 +63,8 @@ std::string birth_words(const Finding& finding) {
 std::string code_block(const Site* site, std::string_view source, const Entry& fault,
                        std::string_view suffix) {
   if (site == nullptr) return {};
-  std::string text = fmt::format("  {} in {}{}\n", format_site(site, fault.directory),
+  std::string text = fmt::format("  {}{}{}{}\n", format_site(site, fault.directory),
+                                 text_of(site->function).empty() ? "" : " in ",
                                  printable(text_of(site->function)), suffix);
   if (!source.empty()) text += fmt::format("      {}\n", printable(source));
   return text;
@@ -73,13 +85,15 @@ std::string location_block(const Entry& fault) {
 
 std::vector<std::string> hop_row(const Hop& hop, const Entry& fault, bool is_birth) {
   std::string held = "saturated";
-  if (hop.bad > 0) {
+  if (hop.kind == kind_unknown) {
+    held = name(hop.kind);
+  } else if (hop.bad > 0) {
     held = fmt::format("{} in {} of {}", name(hop.kind), hop.bad, element_count(hop.shape));
   } else if (fault.finding.cause == Cause::unwritten) {
     held = "never written";
   }
   const Site* site = hop.place.detail != nullptr ? hop.place.detail : hop.place.site;
-  return {short_name(blamed_op(hop)), held,
+  return {short_name(known_as(hop.op, hop.place)), held,
           site != nullptr ? format_site(site, fault.directory) : "",
           is_birth ? "" : printable(describe_readings(hop))};
 }
@@ -139,8 +153,8 @@ std::string repeats(const Entry& entry) {
   return fmt::format("{} in steps {} to {}", times, finding.birth().step, finding.last_step);
 }
 
-std::string unobserved_lines(const Verdict& verdict) {
-  std::string text;
+std::string remaining_lines(const Verdict& verdict) {
+  std::string text = hits_text(verdict.hits, 5) + rule_warnings(verdict.rules);
   for (const Unobserved& gap : verdict.unobserved) {
     text += "not observed: " + printable(gap.what);
     if (gap.site != nullptr) text += ", first at " + format_site(gap.site, gap.directory);
@@ -162,6 +176,7 @@ std::string outcome_line(const Verdict& verdict) {
   } else {
     text = fmt::format("no fault in the {} that could be observed", ops);
   }
+  if (!verdict.hits.empty()) text += "; a rule was hit";
   if (verdict.running) text += "; the run is still going";
   if (verdict.died) text += "; the run died, and this is what it had recorded";
   if (verdict.signal != 0) {
@@ -172,10 +187,6 @@ std::string outcome_line(const Verdict& verdict) {
 }
 
 }  // namespace
-
-const Name* blamed_op(const Hop& hop) {
-  return hop.place.phase == Phase::backward && hop.place.node != nullptr ? hop.place.node : hop.op;
-}
 
 std::string headline(const Entry& fault) {
   const Finding& finding = fault.finding;
@@ -196,8 +207,9 @@ std::string harmless_line(const Entry& entry) {
   const Hop& birth = finding.birth();
   const std::string what =
       finding.cause == Cause::unwritten ? "unwritten memory" : std::string(name(birth.kind));
-  std::string text = fmt::format("{} from {} at {}", what, short_name(blamed_op(birth)),
-                                 format_site(birth.place.site, entry.directory));
+  std::string text =
+      fmt::format("{} from {} at {}", what, short_name(known_as(birth.op, birth.place)),
+                  format_site(birth.place.site, entry.directory));
   if (birth.place.detail != nullptr) {
     text += fmt::format(" ({})", format_site(birth.place.detail, entry.directory));
   }
@@ -214,6 +226,9 @@ std::string fault_text(const Entry& fault) {
   const Hop& birth = finding.birth();
   const Diagnosis diagnosis = diagnose(finding.cause, birth);
   std::string values = printable(describe_readings(birth));
+  // In backward the operands are those of an op inside the gradient, and not of the user's own.
+  if (birth.place.phase == Phase::backward && !values.empty())
+    values = fmt::format("{}({})", short_name(birth.op), values);
   if (!birth.index.empty()) {
     values = fmt::format("{} at {}{}{}", name(birth.kind), format_index(birth.index),
                          values.empty() ? "" : ", from ", values);
@@ -228,7 +243,7 @@ std::string fault_text(const Entry& fault) {
   }
   text += labelled("path", path_lines(fault));
   text += labelled("seen", {repeats(fault)});
-  return text + labelled("try", {diagnosis.remedy});
+  return text + labelled("try", {remedy_for(finding)});
 }
 
 std::string verdict_text(const Verdict& verdict) {
@@ -239,11 +254,17 @@ std::string verdict_text(const Verdict& verdict) {
         i < faults_shown ? fault_text(fault) + "\n" : fmt::format("fault: {}\n", headline(fault));
   }
   for (const Entry& entry : verdict.harmless) text += "harmless: " + harmless_line(entry) + "\n";
-  return text + unobserved_lines(verdict) + outcome_line(verdict) + "\n";
+  return text + remaining_lines(verdict) + outcome_line(verdict) + "\n";
 }
 
 std::string closing_text(const Verdict& verdict, bool program_failed) {
-  std::string text = "tensorblame: " + outcome_line(verdict) + "\n";
+  std::string text;
+  for (const Entry& fault : verdict.faults) {
+    const Harm& harm = fault.finding.harm;  // This kind is known only now.
+    if (harm.result == Result::failure && harm.by == nullptr)
+      text += "\ntensorblame: " + fault_text(fault) + "\n";
+  }
+  text += "tensorblame: " + outcome_line(verdict) + "\n";
   for (const Entry& fault : verdict.faults) {
     text +=
         fmt::format("  {}: {}\n", format_site(fault.finding.birth().place.site, fault.directory),
@@ -255,7 +276,7 @@ std::string closing_text(const Verdict& verdict, bool program_failed) {
       text += fmt::format("  before the program failed: {}\n", harmless_line(entry));
     }
   }
-  return text + unobserved_lines(verdict);
+  return text + remaining_lines(verdict);
 }
 
 }  // namespace tensorblame

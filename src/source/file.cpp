@@ -47,6 +47,18 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   return contents;
 }
 
+std::string read_text_file(const std::filesystem::path& path, std::size_t limit) {
+  std::string text = read_file(path, limit);
+  if (text.find('\0') != std::string::npos) {
+    throw Error(fmt::format("{} is UTF-16 or binary: save it as UTF-8 text", path.string()));
+  }
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r') text[i] = text[i + 1] == '\n' ? ' ' : '\n';
+  }
+  return text;
+}
+
 void write_new_file(const std::filesystem::path& path, std::string_view contents) {
   const File file(path, O_WRONLY | O_CREAT | O_EXCL);
   while (!contents.empty()) {

@@ -32,6 +32,9 @@ class File {
 /// The whole of a regular file. Throws if it is larger than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t limit);
 
+/// The same for UTF-8 text, without a byte order mark and with every line ended by \n alone.
+std::string read_text_file(const std::filesystem::path& path, std::size_t limit);
+
 /// Creates a file that must not exist yet.
 void write_new_file(const std::filesystem::path& path, std::string_view contents);
 

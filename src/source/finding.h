@@ -35,6 +35,11 @@ struct Reading {
   Summary values;
 };
 
+/// What an op is known by: in backward the backward function, and otherwise its own name.
+inline const Name* known_as(const Name* op, const Place& place) {
+  return place.phase == Phase::backward && place.node != nullptr ? place.node : op;
+}
+
 /// One op on the way from a birth to a result.
 struct Hop {
   const Name* op = nullptr;
@@ -62,9 +67,10 @@ struct Harm {
 enum class Outcome : std::uint8_t {
   harmless,
   fault,
-  consequence,      ///< It follows from another fault, and is not shown.
-  sent,             ///< It went to another process. See `Handoff`.
+  consequence,  ///< It follows from another fault, or its line asks to be ignored. It is not shown.
+  sent,         ///< It went to another process. See `Handoff`.
   fault_if_traced,  ///< Outside data that left untouched: a fault if another process computed it.
+  fault_if_failed,  ///< The program tested it just before it ended: a fault if it ended in failure.
 };
 
 /// All the births of one cause at one op and line.

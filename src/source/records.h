@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "source/finding.h"
+#include "tensorblame/rule.h"
 
 namespace tensorblame {
 
@@ -22,6 +23,9 @@ enum class RecordType : std::uint8_t {
   finding,
   handoff,
   gap,
+  tensor,
+  hit,
+  rule,
 };
 
 /// The first record of a stream.
@@ -38,6 +42,7 @@ struct Start {
 /// The latest one holds.
 struct Progress {
   bool has_steps = false;
+  bool names_module_outputs = false;  ///< They are recorded as tensors, and need not be inferred.
   std::uint64_t ops_dropped = 0;
 };
 
@@ -66,6 +71,39 @@ struct StoredOp {
   std::vector<StoredOutput> outputs;
 };
 
+/// A tensor that has a name of its own: a parameter, a gradient, or one that the program recorded.
+struct StoredTensor {
+  std::uint64_t index = 0;  ///< It is counted among the ops.
+  const Name* name = nullptr;
+  const Name* op = nullptr;  ///< The op or module whose output it is, if any.
+  Role role = Role::activation;
+  Place place;
+  std::int64_t step = 0;
+  StoredOutput value;
+  double update_ratio = Summary::none;
+  bool ratio_is_exact = false;
+};
+
+/// How one rule has fared. A later record with the same id replaces this one.
+struct RuleStatus {
+  RuleId id = 0;
+  std::string text;
+  std::uint64_t matches = 0;
+  std::uint64_t checks = 0;  ///< The matches on which it came out true or false.
+  std::uint64_t hits = 0;
+
+  void add(const RuleStatus& other) {
+    matches += other.matches;
+    checks += other.checks;
+    hits += other.hits;
+  }
+};
+
+/// Whether a hit makes the exit status 1.
+inline bool is_finding(const Hit& hit) {
+  return hit.error == 0 && (hit.rule_id != 0 || hit.severity >= Severity::error);
+}
+
 template <class T>
 inline constexpr RecordType record_type = RecordType::padding;
 template <>
@@ -86,6 +124,12 @@ template <>
 inline constexpr RecordType record_type<Handoff> = RecordType::handoff;
 template <>
 inline constexpr RecordType record_type<Gap> = RecordType::gap;
+template <>
+inline constexpr RecordType record_type<StoredTensor> = RecordType::tensor;
+template <>
+inline constexpr RecordType record_type<Hit> = RecordType::hit;
+template <>
+inline constexpr RecordType record_type<RuleStatus> = RecordType::rule;
 
 // One list of fields serves both `Encoder` and `Decoder`, so they cannot disagree.
 
@@ -95,7 +139,9 @@ concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
 void fields(auto& io, Is<Start> auto& x) {
   io(x.launcher, x.pid, x.rank, x.time, x.ops_before, x.directory, x.command);
 }
-void fields(auto& io, Is<Progress> auto& x) { io(x.has_steps, x.ops_dropped); }
+void fields(auto& io, Is<Progress> auto& x) {
+  io(x.has_steps, x.names_module_outputs, x.ops_dropped);
+}
 void fields(auto& io, Is<End> auto& x) { io(x.exit_status, x.signal); }
 void fields(auto& io, Is<Name> auto& x) { io(x.id, x.text); }
 void fields(auto& io, Is<Site> auto& x) { io(x.id, x.file, x.function, x.line); }
@@ -135,13 +181,24 @@ void fields(auto& io, Is<Finding> auto& x) {
 }
 void fields(auto& io, Is<Handoff> auto& x) { io(x.fingerprint, x.finding, x.time); }
 void fields(auto& io, Is<Gap> auto& x) { io(x.id, x.what, x.site, x.times); }
+void fields(auto& io, Is<StoredTensor> auto& x) {
+  io(x.index, x.name, x.op, x.role, x.place, x.step, x.value, x.update_ratio, x.ratio_is_exact);
+}
+void fields(auto& io, Is<Measurement> auto& x) { io(x.statistic, x.value); }
+void fields(auto& io, Is<Hit> auto& x) {
+  io(x.rule, x.rule_id, x.severity, x.tensor, x.op, x.file, x.line, x.step, x.time, x.actual,
+     x.message, x.error);
+}
+void fields(auto& io, Is<RuleStatus> auto& x) { io(x.id, x.text, x.matches, x.checks, x.hits); }
 
 // The highest value of each stored enum, so that the decoder can refuse the rest.
 constexpr DType highest(DType /*tag*/) { return static_cast<DType>(dtype_count - 1); }
 constexpr Phase highest(Phase /*tag*/) { return Phase::input; }
+constexpr Role highest(Role /*tag*/) { return Role::statistic; }
+constexpr Severity highest(Severity /*tag*/) { return Severity::critical; }
 constexpr Kind highest(Kind /*tag*/) { return kind_neg_inf; }
 constexpr Result highest(Result /*tag*/) { return Result::stall; }
 constexpr Cause highest(Cause /*tag*/) { return Cause::mishandled_mask; }
-constexpr Outcome highest(Outcome /*tag*/) { return Outcome::fault_if_traced; }
+constexpr Outcome highest(Outcome /*tag*/) { return Outcome::fault_if_failed; }
 
 }  // namespace tensorblame

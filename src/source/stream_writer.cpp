@@ -41,15 +41,9 @@ StreamWriter::StreamWriter(const std::filesystem::path& trace, Start start, std:
   append(journal_, start);
 }
 
-void StreamWriter::write(const StoredOp& op) {
-  write_new_symbols();
-  append(ops_, op);
-  ++op_segments_.back().ops;
-  if (op_bytes_ > budget_) keep_within_budget();
-}
-
-void StreamWriter::note_steps() {
-  if (!std::exchange(progress_.has_steps, true)) write(progress_);
+void StreamWriter::set_flags(const Progress& flags) {
+  progress_ = {flags.has_steps, flags.names_module_outputs, progress_.ops_dropped};
+  write(progress_);
 }
 
 void StreamWriter::finish(const End& end) {

@@ -22,7 +22,8 @@ class StreamWriter {
   /// Creates a new folder in the trace. Fills in `start`'s pid, time and directory.
   StreamWriter(const std::filesystem::path& trace, Start start, std::uint64_t budget);
 
-  void write(const StoredOp& op);
+  void write(const StoredOp& op) { write_op(op); }
+  void write(const StoredTensor& tensor) { write_op(tensor); }
 
   template <class Record>
   void write(const Record& record) {
@@ -30,8 +31,7 @@ class StreamWriter {
     append(journal_, record);
   }
 
-  /// Records that the program has an optimizer, and so that its step numbers mean something.
-  void note_steps();
+  void set_flags(const Progress& flags);
 
   /// Without this, as in a forked child, the files are left for whoever else is writing them.
   void finish(const End& end);
@@ -55,6 +55,14 @@ class StreamWriter {
     if (log.segment != nullptr && log.segment->append(record_type<Record>, payload)) return;
     start_segment(log);
     log.segment->append(record_type<Record>, payload);
+  }
+
+  template <class Record>
+  void write_op(const Record& record) {
+    write_new_symbols();
+    append(ops_, record);
+    ++op_segments_.back().ops;
+    if (op_bytes_ > budget_) keep_within_budget();
   }
 
   [[noreturn]] void reject_oversized() const;

@@ -38,6 +38,10 @@ void read_journal_record(Stream& stream, RecordType type, std::span<const std::b
     case RecordType::finding: store_by_id<Finding>(stream.findings, decoder); break;
     case RecordType::gap: store_by_id<Gap>(stream.gaps, decoder); break;
     case RecordType::handoff: stream.handoffs.push_back(decoder.decode<Handoff>()); break;
+    case RecordType::rule: store_by_id<RuleStatus>(stream.rules, decoder); break;
+    case RecordType::hit:
+      stream.hits.emplace_back(decoder.decode<Hit>()).rank = stream.start.rank;
+      break;
     default: break;  // A later release's addition.
   }
 }
@@ -59,11 +63,13 @@ std::unique_ptr<Stream> read_stream(const std::filesystem::path& folder) {
   return stream;
 }
 
-std::int64_t read_ops(const Stream& stream, std::uint64_t number, bool last,
-                      const std::function<void(const StoredOp&)>& visit) {
+std::int64_t read_ops(const Stream& stream, std::uint64_t number, bool last, const OpVisitor& visit,
+                      const TensorVisitor& visit_tensor) {
   const auto path = segment_path(stream.folder, "ops", number);
   const auto visit_record = [&](RecordType type, std::span<const std::byte> payload) {
     if (type == RecordType::op) visit(Decoder(payload, stream.symbols).decode<StoredOp>());
+    if (type == RecordType::tensor && visit_tensor)
+      visit_tensor(Decoder(payload, stream.symbols).decode<StoredTensor>());
   };
   try {
     return read_segment(path, stream.running && last, visit_record);
@@ -79,17 +85,17 @@ std::uint64_t Stream::count_ops() const {
   const auto numbers = list_segments(folder, "ops");
   std::uint64_t last_index = 0;
   for (std::size_t i = numbers.size(); i-- > 0 && last_index == 0;) {
-    read_ops(*this, numbers[i], i + 1 == numbers.size(),
-             [&](const StoredOp& op) { last_index = op.index; });
+    const auto note = [&](const auto& record) { last_index = record.index; };
+    read_ops(*this, numbers[i], i + 1 == numbers.size(), note, note);
   }
   return last_index - std::min(last_index, start.ops_before);
 }
 
-std::int64_t Stream::for_each_op(const std::function<void(const StoredOp&)>& visit) const {
+std::int64_t Stream::for_each_op(const OpVisitor& visit, const TensorVisitor& visit_tensor) const {
   const auto numbers = list_segments(folder, "ops");
   std::int64_t damaged = 0;
   for (const std::uint64_t number : numbers) {
-    damaged += read_ops(*this, number, number == numbers.back(), visit);
+    damaged += read_ops(*this, number, number == numbers.back(), visit, visit_tensor);
   }
   return damaged;
 }

@@ -12,6 +12,9 @@
 
 namespace tensorblame {
 
+using OpVisitor = std::function<void(const StoredOp&)>;
+using TensorVisitor = std::function<void(const StoredTensor&)>;
+
 /// One process's part of a trace: its journal in memory, and its ops on demand.
 struct Stream {
   std::filesystem::path folder;
@@ -23,13 +26,15 @@ struct Stream {
   std::map<std::uint32_t, Finding> findings;
   std::map<std::uint32_t, Gap> gaps;
   std::vector<Handoff> handoffs;
+  std::vector<Hit> hits;
+  std::map<RuleId, RuleStatus> rules;
   std::int64_t damaged_blocks = 0;  ///< In the journal.
 
   /// How many ops were recorded, dropped ones included. It reads only the end of the log.
   std::uint64_t count_ops() const;
 
   /// Visits the ops that were kept, in order. Returns the number of damaged blocks among them.
-  std::int64_t for_each_op(const std::function<void(const StoredOp&)>& visit) const;
+  std::int64_t for_each_op(const OpVisitor& visit, const TensorVisitor& visit_tensor = {}) const;
 };
 
 /// A recorded run, which may still be running or may have been killed.

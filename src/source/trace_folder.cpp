@@ -95,6 +95,10 @@ void require_trace_folder(const fs::path& folder) {
   std::error_code error;
   if (!fs::exists(folder, error))
     throw_system_error("open", folder, error ? error.value() : ENOENT);
+  if (fs::is_symlink(folder / "latest", error)) {
+    throw Error(
+        fmt::format("{0} holds several runs: name one, such as {0}/latest", folder.string()));
+  }
   throw Error(fmt::format("{} is not a trace: a trace is a folder with a file named {} in it",
                           folder.string(), marker));
 }

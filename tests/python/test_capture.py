@@ -1,5 +1,6 @@
 """What the PyTorch adapter sees, and what it says when it cannot see."""
 
+import ctypes
 import subprocess
 import sys
 
@@ -35,10 +36,6 @@ def recording(tmp_path, monkeypatch):
 def only_fault(recording):
     (fault,) = recording.why()["faults"]
     return fault
-
-
-def square_root(x):
-    return x.sqrt()
 
 
 def next_line():
@@ -177,14 +174,32 @@ def test_code_that_is_compiled_again_and_again_keeps_its_own_lines(recording):
     assert (first["file"], first["line"]) == ("cell-151", 151)
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_a_thread_that_python_does_not_own_is_recorded(recording):
-    @torch.jit.script
-    def forked(x):
-        return torch.jit.wait(torch.jit.fork(square_root, x))
-
-    forked(-torch.ones(1)).item()
+def test_a_thread_that_python_did_not_start_is_recorded(recording):
+    libc = ctypes.CDLL(None)
+    thread = ctypes.c_ulong()
+    work = ctypes.CFUNCTYPE(None)(lambda: (-torch.ones(1)).sqrt().item() and None)
+    libc.pthread_create(ctypes.byref(thread), None, work, None)
+    libc.pthread_join(thread, None)
     assert only_fault(recording)["op"] == "aten::sqrt"
+
+
+def test_backward_on_the_engines_own_threads_is_recorded(user):
+    """Past 60 nested calls, autograd carries on in a thread that Python does not own."""
+    source = """
+        import torch
+        from torch.utils.checkpoint import checkpoint
+        def nested(x, depth):
+            if depth == 0:
+                return x.sqrt()
+            return checkpoint(nested, x, depth - 1, use_reentrant=True)
+        weight = torch.nn.Parameter(torch.zeros(1))
+        nested(weight, 70).backward()
+        torch.optim.SGD([weight]).step()
+    """
+    user.run(source)
+    assert [(fault["op"], fault["line"]) for fault in user.why()["faults"]] == [
+        ("SqrtBackward0", 5)
+    ]
 
 
 def test_symbolic_tracing_gives_the_same_graph(user):

@@ -51,7 +51,7 @@ def check_marked_fault(user, program, *arguments):
     assert "# fault: " in marked, result.stderr
     found = {**fault, "reached": fault["reached"]["result"], "tensor": fault["reached"]["tensor"]}
     for key, value in (pair.split("=", 1) for pair in marked.split("# fault: ")[1].split()):
-        if key in ("op", "cause"):
+        if key in ("op", "cause", "remedy"):
             assert re.search(value, found[key]), result.stderr
         else:
             assert str(found[key]) == value, result.stderr

@@ -3,12 +3,11 @@
 Each hook is installed once and stays. Between recordings it returns at once.
 """
 
-import ctypes
 import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
@@ -21,12 +20,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import tensorblame
 from tensorblame import _core
 from tensorblame._imports import when_imported
-from tensorblame._torch import native
-
-
-def _handles(values: Iterable[object]) -> list[int]:
-    with torch._C.DisableTorchFunction():
-        return [value._cdata for value in values if isinstance(value, torch.Tensor)]
+from tensorblame._torch import native, watching
+from tensorblame._torch.native import array_of, handles_of
 
 
 def _before(owner: object, name: str, hook: Callable[..., None]) -> None:
@@ -43,8 +38,13 @@ def _before(owner: object, name: str, hook: Callable[..., None]) -> None:
 
 
 def _on_backward(t_outputs: Sequence[object], *_: object, **__: object) -> None:
-    for loss in _handles(t_outputs):
+    for loss in handles_of(t_outputs):
         native.reach_loss(loss)
+
+
+def _on_optimizer(*_: object, **__: object) -> None:
+    native.expect_steps()
+    watching.leave_gradients_to_optimizer()
 
 
 def _on_scale(scaler: torch.amp.GradScaler, *_: object, **__: object) -> None:
@@ -59,11 +59,12 @@ def _check_update(optimizer: torch.optim.Optimizer) -> None:
                 (None, parameter.grad),
                 *optimizer.state.get(parameter, {}).items(),
             ]:
-                if len(pair := _handles([parameter, tensor])) == 2:
+                if len(pair := handles_of([parameter, tensor])) == 2:
                     native.check_update(*pair, None if key is None else str(key).encode())
 
 
 def _complete_step(optimizer: torch.optim.Optimizer) -> None:
+    watching.leave_gradients_to_optimizer()
     needs_checking = native.step_needs_checking()
     # A GradScaler leaves it to a fused optimizer to skip the step.
     found_inf = getattr(optimizer, "found_inf", None)
@@ -71,7 +72,8 @@ def _complete_step(optimizer: torch.optim.Optimizer) -> None:
         return
     if needs_checking:
         _check_update(optimizer)
-    native.complete_step()
+    parameters = handles_of(p for group in optimizer.param_groups for p in group["params"])
+    native.complete_step(array_of(parameters), len(parameters))
 
 
 # A compiled step would otherwise trace into the hook.
@@ -86,7 +88,7 @@ def _on_save(storage: Any) -> None:
 
 
 def _on_save_tensors(tensors: object = None, *_: object, **__: object) -> None:
-    for tensor in _handles(tensors.values() if isinstance(tensors, dict) else []):
+    for tensor in handles_of(tensors.values() if isinstance(tensors, dict) else []):
         native.reach_file(tensor)
 
 
@@ -97,12 +99,8 @@ def hook_safetensors(module: ModuleType) -> None:
 
 
 def _send(tensor: torch.Tensor) -> Any:
-    native.send(*_handles([tensor]))
+    native.send(*handles_of([tensor]))
     return reduce_tensor(tensor)  # type: ignore[no-untyped-call]
-
-
-def _array(handles: list[int]) -> "ctypes.Array[ctypes.c_void_p]":
-    return (ctypes.c_void_p * len(handles))(*handles)
 
 
 def _hook_inductor(module: ModuleType) -> None:
@@ -112,15 +110,15 @@ def _hook_inductor(module: ModuleType) -> None:
     def run_region(graph: Any, inputs: Sequence[object]) -> Any:
         if not _core.is_recording():
             return run_graph(graph, inputs)
-        mutated = _handles(inputs[i] for i in graph.mutated_input_idxs if i < len(inputs))
-        read = _handles(x for i, x in enumerate(inputs) if i not in graph.mutated_input_idxs)
-        region = native.enter_region(_array(read + mutated), len(read + mutated), len(mutated))
+        mutated = handles_of(inputs[i] for i in graph.mutated_input_idxs if i < len(inputs))
+        read = handles_of(x for i, x in enumerate(inputs) if i not in graph.mutated_input_idxs)
+        region = native.enter_region(array_of(read + mutated), len(read + mutated), len(mutated))
         outputs = None
         try:
             outputs = run_graph(graph, inputs)
         finally:
-            written = _handles(outputs or [])
-            native.leave_region(region, _array(written), len(written), outputs is None)
+            written = handles_of(outputs or [])
+            native.leave_region(region, array_of(written), len(written), outputs is None)
         return outputs
 
     module.CompiledFxGraph.__call__ = run_region
@@ -132,14 +130,13 @@ def _install() -> None:
     _core.describe_stack(
         framework_folders=[torch_folder, os.path.dirname(tensorblame.__file__)],
         standard_library=sysconfig.get_path("stdlib"),
-        checkpoint_file=os.path.join(torch_folder, "utils", "checkpoint.py"),
         is_spawned="--multiprocessing-fork" in sys.orig_argv,
         module_call=torch.nn.Module._wrapped_call_impl.__code__,
         backward_call=torch.autograd.graph._engine_run_backward.__code__,
     )
     _before(torch.autograd, "_engine_run_backward", _on_backward)
     _before(torch.amp.GradScaler, "scale", _on_scale)
-    _before(torch.optim.Optimizer, "__init__", lambda *_, **__: native.expect_steps())
+    _before(torch.optim.Optimizer, "__init__", _on_optimizer)
     register_optimizer_step_post_hook(_after_step)
     # torch.save asks each registered package about each storage, and moves on at None.
     torch.serialization.register_package(0, _on_save, lambda *_: None)
@@ -152,7 +149,10 @@ def attach() -> None:
     _install()
     _core.describe_modules(torch.nn.Module, native.name_tensor_address)
     native.attach()
+    if _core.is_watching():
+        watching.attach()
 
 
 def detach() -> None:
     native.detach()
+    watching.detach()

@@ -1,13 +1,26 @@
 """The functions of adapters/torch/entry_points.cpp."""
 
 import ctypes
+from collections.abc import Iterable
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p
 from typing import Any
+
+import torch
 
 from tensorblame._torch.build import built_adapter
 
 with built_adapter() as _path:
     _library = ctypes.PyDLL(str(_path))
+
+
+def handles_of(values: Iterable[object]) -> list[int]:
+    """Of those values that are tensors."""
+    with torch._C.DisableTorchFunction():
+        return [value._cdata for value in values if isinstance(value, torch.Tensor)]
+
+
+def array_of(handles: list[int]) -> "ctypes.Array[c_void_p]":
+    return (c_void_p * len(handles))(*handles)
 
 
 def _function(name: str, *parameters: Any, returns: Any = None) -> Any:
@@ -27,6 +40,8 @@ expect_steps = _function("expect_steps")
 expect_scaled_gradients = _function("expect_scaled_gradients")
 step_needs_checking = _function("step_needs_checking", returns=c_bool)
 check_update = _function("check_update", c_void_p, c_void_p, c_char_p)
-complete_step = _function("complete_step")
+complete_step = _function("complete_step", POINTER(c_void_p), c_size_t)
+observe_output = _function("observe_output", c_void_p, c_char_p, c_char_p)
+observe_parameters = _function("observe_parameters", POINTER(c_void_p), c_size_t, c_bool)
 enter_region = _function("enter_region", POINTER(c_void_p), c_size_t, c_size_t, returns=c_void_p)
 leave_region = _function("leave_region", c_void_p, POINTER(c_void_p), c_size_t, c_bool)

@@ -19,6 +19,7 @@ constexpr std::int64_t most_witnesses = 1 << 16;
 struct Carrier {
   Lineage lineage;
   Kind kind = kind_nan;
+  bool is_bias = false;  ///< It is only added to a product, as an attention mask is.
 };
 
 bool is_mask(const Carrier& carrier) {
@@ -142,7 +143,10 @@ class Attribution {
   Carrier look(const Operand& input, const Dims& part, const Dims& element) const {
     if (input.buffer == nullptr) return constant_carrier(input.constant, element);
     Carrier best;
-    const auto visit = [&](const Lineage& lineage, Kind kind) { consider(best, {lineage, kind}); };
+    const bool is_bias = op_.type->flow == Flow::matmul && std::ranges::count(part, -1) == 0;
+    const auto visit = [&](const Lineage& lineage, Kind kind) {
+      consider(best, {lineage, kind, is_bias});
+    };
     const View view = select(input.view, part);
     const Kinds kinds = kind_ == kind_nan ? any_kind : any_inf;
     if (!for_each_lineage(input, view, kinds, visit)) {
@@ -156,8 +160,11 @@ class Attribution {
     const auto kind = static_cast<Kind>(kinds_in(Summary::of(constant)));
     Hop hop = make_hop(op_, output_, kind, element);
     hop.readings = take_readings(op_, output_, element);
-    // Nobody multiplies by NaN on purpose: that number went bad before it got here.
-    const bool outside = kind == kind_nan && op_.type->effect != Effect::moves;
+    hop.bad = count_of(output_.summary, kind_);
+    // Nobody computes with NaN on purpose, or makes a mask of one element: that number went bad
+    // before it got here.
+    const bool outside =
+        (kind == kind_nan || output_.summary.count == 1) && op_.type->effect != Effect::moves;
     if (outside) hop.place.phase = Phase::input;
     Link link{std::make_shared<Origin>(
         make_origin(outside ? Cause::outside : Cause::deliberate, std::move(hop)))};
@@ -193,15 +200,15 @@ class Attribution {
     if (effect == Effect::opaque && turned_nan && origin.cause == Cause::unseen) {
       return begin_lineage(computed_origin(op_, output_, kind_, element));
     }
-    const bool mishandled = is_mask(carrier) && (turned_nan || effect == Effect::accumulates);
+    const bool accumulates = effect == Effect::accumulates && !carrier.is_bias;
+    const bool mishandled = is_mask(carrier) && (turned_nan || accumulates);
     if (!mishandled && !origin.observed && origin.birth.op_index == op_.index) {
       return carrier.lineage;  // This op's own constant.
     }
     Hop hop = make_hop(op_, output_, kind_, element);
     if (turned_nan || mishandled) hop.readings = take_readings(op_, output_, element);
     if (!mishandled) {
-      return extend_lineage(carrier.lineage, std::move(hop), effect != Effect::moves,
-                            effect == Effect::accumulates);
+      return extend_lineage(carrier.lineage, std::move(hop), effect != Effect::moves, accumulates);
     }
     Origin born = make_origin(effect == Effect::opaque ? Cause::unseen : Cause::mishandled_mask,
                               std::move(hop));

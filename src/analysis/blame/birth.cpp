@@ -15,27 +15,14 @@ namespace {
 
 constexpr std::size_t most_readings = 8;
 
-/// Programs write the dtype's lowest value, or something like -1e9, to mean -Inf. When that
+/// Programs write the dtype's lowest value, -1e4 or something like -1e9 to mean -Inf. When that
 /// overflows, it only becomes what it stood for.
 bool stands_for_minus_infinity(const Reading& reading, DType output) {
   const double lowest = reading.values.min;
   if (reading.constant) return lowest <= -0.99 * largest_finite(output);
   if (!is_float(reading.dtype)) return false;
-  return lowest <= -0.99 * largest_finite(reading.dtype) ||
+  return lowest <= -0.99 * largest_finite(reading.dtype) || std::abs(lowest + 1e4) < 100 ||
          (lowest <= -1e8 && lowest < -largest_finite(output));
-}
-
-bool has_pole(std::string_view stem, const Hop& hop) {
-  if (is_one_of(stem,
-                "log log2 log10 log1p xlogy xlog1py logit atanh erfinv ndtri lgamma digamma "
-                "polygamma slogdet logdet ctc_loss")) {
-    return true;
-  }
-  if (hop.readings.empty()) return false;
-  const auto has_zero = [](const Reading& reading) { return reading.values.zero > 0; };
-  if (is_one_of(stem, "div floor_divide")) return has_zero(hop.readings.back());
-  if (is_one_of(stem, "reciprocal rsqrt pow")) return has_zero(hop.readings.front());
-  return stem == "addcdiv" && std::ranges::any_of(hop.readings, has_zero);
 }
 
 Cause classify(const Op& op, const Operand& output, const Hop& hop) {
@@ -55,6 +42,19 @@ Cause classify(const Op& op, const Operand& output, const Hop& hop) {
 
 }  // namespace
 
+bool has_pole(std::string_view stem, const Hop& hop) {
+  if (is_one_of(stem,
+                "log log2 log10 log1p xlogy xlog1py logit atanh erfinv ndtri lgamma digamma "
+                "polygamma slogdet logdet ctc_loss")) {
+    return true;
+  }
+  if (hop.readings.empty()) return is_one_of(stem, "div realdiv reciprocal rsqrt");
+  const auto has_zero = [](const Reading& reading) { return reading.values.zero > 0; };
+  if (is_one_of(stem, "div floor_divide")) return has_zero(hop.readings.back());
+  if (is_one_of(stem, "reciprocal rsqrt pow")) return has_zero(hop.readings.front());
+  return stem == "addcdiv" && std::ranges::any_of(hop.readings, has_zero);
+}
+
 Hop make_hop(const Op& op, const Operand& output, Kind kind, const Dims& element) {
   return {.op = op.type->name,
           .place = op.place,
@@ -72,7 +72,7 @@ std::vector<Reading> take_readings(const Op& op, const Operand& output, const Di
   for (std::size_t i = 0; i < op.inputs.size() && readings.size() < most_readings; ++i) {
     const Operand& input = op.inputs[i];
     const auto index = footprint(op, i, output.view, element);
-    if (!index) continue;
+    if (!index || (input.lost && is_opaque(*op.type))) continue;
     Reading reading{.argument = intern(input.argument), .index = *index};
     if (input.buffer == nullptr) {
       if (input.constant == 1 && is_one_of(input.argument, "alpha beta value")) continue;
@@ -96,7 +96,11 @@ Origin computed_origin(const Op& op, const Operand& output, Kind kind, const Dim
   Hop hop = make_hop(op, output, kind, element);
   hop.readings = take_readings(op, output, element);
   const Cause cause = classify(op, output, hop);
-  return make_origin(cause, std::move(hop));
+  Origin origin = make_origin(cause, std::move(hop));
+  const Summary& values = output.summary;
+  origin.may_be_mask = cause == Cause::pole && kind == kind_neg_inf && values.zero > 0 &&
+                       values.zero == values.finite();
+  return origin;
 }
 
 Origin found_origin(const Op& op, const Operand& tensor, const Summary& summary, Kind kind) {
@@ -104,8 +108,9 @@ Origin found_origin(const Op& op, const Operand& tensor, const Summary& summary,
   hop.bad = count_of(summary, kind);
   hop.place.node = nullptr;
   if (op.type->effect != Effect::imports) hop.op = intern("input");
-  // Inf among zeros, or among one other value, is a mask and not a measurement.
-  const bool is_mask = kind != kind_nan && (summary.finite() == 0 || summary.min == summary.max);
+  // A bare infinite constant, or -Inf among one other value, is a mask and not a measurement.
+  const bool is_mask = kind == kind_neg_inf ? summary.finite() == 0 || summary.min == summary.max
+                                            : kind == kind_pos_inf && tensor.view.rank() == 0;
   if (is_mask) return make_origin(Cause::deliberate, std::move(hop));
   hop.place.phase = Phase::input;
   Origin origin = make_origin(Cause::outside, std::move(hop));

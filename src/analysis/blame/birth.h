@@ -20,6 +20,9 @@ Origin computed_origin(const Op& op, const Operand& output, Kind kind, const Dim
 /// tensor's, and `op` is the op that brought it in or first read it.
 Origin found_origin(const Op& op, const Operand& tensor, const Summary& summary, Kind kind);
 
+/// Whether an op's Inf is a division by zero or its like, and not an overflow.
+bool has_pole(std::string_view stem, const Hop& hop);
+
 /// Tells equal tensors from others, across processes, by their summaries.
 std::uint64_t fingerprint(const Summary& summary);
 

@@ -5,11 +5,13 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tensor/words.h"
+
 namespace tensorblame {
-namespace {
 
 /// Read now, because the file may change or be gone by the time that someone asks why.
-std::string source_text(const Site* site) {
+std::string Casebook::source_text(const Site* site) const {
+  if (lines_ == Lines::unread) return {};
   std::error_code error;
   if (site == nullptr || !std::filesystem::is_regular_file(site->file->text, error)) return {};
   std::ifstream file(site->file->text);
@@ -17,13 +19,11 @@ std::string source_text(const Site* site) {
   for (std::uint32_t line = 0; line < site->line; ++line) {
     if (!std::getline(file, text)) return {};
   }
-  const std::size_t first = text.find_first_not_of(" \t\r");
-  if (first == std::string::npos) return {};
   constexpr std::size_t longest = 240;
-  return text.substr(first, std::min(text.find_last_not_of(" \t\r") + 1 - first, longest));
+  return std::string(trim(text).substr(0, longest));
 }
 
-void describe(Finding& finding, const Link& link) {
+void Casebook::describe(Finding& finding, const Link& link) const {
   const Origin& origin = *link.origin;
   finding.cause = origin.cause;
   finding.path = path_of(link);
@@ -33,8 +33,6 @@ void describe(Finding& finding, const Link& link) {
   finding.site_text = source_text(origin.birth.place.site);
   finding.detail_text = source_text(origin.birth.place.detail);
 }
-
-}  // namespace
 
 void Casebook::born(const Origin& origin) {
   Case& entry = case_of(origin);
@@ -60,6 +58,8 @@ const Finding* Casebook::harmed(const Link& link, const Harm& harm, Outcome outc
                          finding.birth().op_index == birth.op_index;
   if (is_news) {
     finding.outcome = follows_from_a_fault(birth) ? Outcome::consequence : outcome;
+    if (source_text(birth.place.site).find("tensorblame: ignore") != std::string::npos)
+      finding.outcome = Outcome::consequence;
     finding.times = 1;
     finding.last_step = birth.step;
     entry.last_harmful_birth = birth.op_index;

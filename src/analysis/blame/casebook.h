@@ -12,8 +12,12 @@ namespace tensorblame {
 /// step of a long run takes one entry.
 class Casebook {
  public:
+  /// Whether to quote source files. The paths in a dump are not ours to open.
+  enum class Lines : std::uint8_t { read, unread };
+
   /// `publish` gets each finding when it is new, when it changes, and as its count doubles.
-  explicit Casebook(std::function<void(const Finding&)> publish) : publish_(std::move(publish)) {}
+  explicit Casebook(std::function<void(const Finding&)> publish, Lines lines = Lines::read)
+      : publish_(std::move(publish)), lines_(lines) {}
 
   void born(const Origin& origin);
   void absorbed(const Origin& origin, const Name* by);
@@ -36,11 +40,14 @@ class Casebook {
   using Key = std::tuple<const Name*, const Site*, const Site*, const Name*, Cause, bool>;
 
   Case& case_of(const Origin& origin, bool sent = false);
+  std::string source_text(const Site* site) const;
+  void describe(Finding& finding, const Link& link) const;
   bool follows_from_a_fault(const Hop& birth) const;
   void count(Case& entry, std::int64_t step);
   void publish(Case& entry);
 
   std::function<void(const Finding&)> publish_;
+  Lines lines_;
   std::map<Key, Case> cases_;
 };
 

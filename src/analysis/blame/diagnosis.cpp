@@ -23,7 +23,7 @@ constexpr std::string_view guard_the_divisor =
     "add a small epsilon to the divisor, or leave out the entries where it is 0";
 
 constexpr std::array poles{
-    Lore{"div floor_divide addcdiv", "a division by zero", guard_the_divisor},
+    Lore{"div realdiv floor_divide addcdiv", "a division by zero", guard_the_divisor},
     Lore{"reciprocal rsqrt", "{0} of 0 is infinite", "add a small epsilon to the argument"},
     Lore{"pow", "0 to a negative power is infinite", "add a small epsilon to the base"},
     Lore{"log log2 log10 xlogy", "{0} of 0 is -Inf",
@@ -40,7 +40,7 @@ constexpr std::array poles{
 };
 
 constexpr std::array invalid_operations{
-    Lore{"div floor_divide addcdiv", "0 / 0 is undefined", guard_the_divisor},
+    Lore{"div realdiv floor_divide addcdiv", "0 / 0 is undefined", guard_the_divisor},
     Lore{"remainder fmod", "the remainder of a division by zero is undefined", guard_the_divisor},
     Lore{"sqrt rsqrt", "{0} of a negative number is undefined",
          "clamp the argument to a small positive minimum: rounding can push a variance or a "
@@ -139,13 +139,15 @@ Diagnosis diagnose_mask(const Hop& hop, std::string_view stem) {
   }
   if (is_one_of(stem, "mul mm bmm addmm addcmul")) {
     return {"0 times an infinite mask value is undefined",
-            "apply masks with masked_fill or torch.where, never by multiplying"};
+            "replace the infinite entries with masked_fill or torch.where before multiplying"};
   }
   return {fmt::format("{} of an infinite mask value is undefined, as Inf - Inf is", stem),
           "keep masked entries out of this op, or mask with a large finite value"};
 }
 
 Diagnosis diagnose_arithmetic(Cause cause, const Hop& hop, std::string_view stem) {
+  if (hop.kind == kind_unknown)
+    return {fmt::format("{} gives NaN or Inf, and the dump does not say which", stem)};
   if (hop.place.phase == Phase::backward && hop.place.node != nullptr) {
     if (auto known = look_up(gradients, plain_op_name(hop))) return *known;
   }
@@ -167,7 +169,9 @@ Diagnosis diagnose_arithmetic(Cause cause, const Hop& hop, std::string_view stem
     return {fmt::format("an intermediate value overflows inside {}, whose input is huge", stem),
             "find why the input grew: lower the learning rate, or normalise the data"};
   }
-  return {fmt::format("{} gives {} for these finite inputs", stem, name(hop.kind))};
+  return {fmt::format("{} gives {} for {}", stem, name(hop.kind),
+                      hop.readings.empty() ? "inputs that were finite, as far as they were recorded"
+                                           : "these finite inputs")};
 }
 
 std::string describe_values(const Summary& values) {
@@ -214,6 +218,26 @@ Diagnosis diagnose(Cause cause, const Hop& birth) {
   }
 }
 
+std::string remedy_for(const Finding& finding) {
+  const Hop& birth = finding.birth();
+  if (birth.place.detail != nullptr &&
+      text_of(birth.place.detail->file).starts_with("<eval_with_key>")) {
+    return "this ran in a traced graph: if torch.compile made it, --eager gives the exact line";
+  }
+  const auto crossing = std::ranges::find(finding.path, Phase::backward,
+                                          [](const Hop& hop) { return hop.place.phase; });
+  const bool spared_the_loss =
+      finding.harm.result == Result::parameter || finding.harm.result == Result::gradient;
+  if (spared_the_loss && crossing != finding.path.begin() && crossing != finding.path.end()) {
+    return fmt::format(
+        "the loss was finite, but masking a result does not mask its gradient, and 0 times {} is "
+        "NaN: "
+        "make the input of {} safe before the op",
+        name(std::prev(crossing)->kind), plain_op_name(*crossing));
+  }
+  return diagnose(finding.cause, birth).remedy;
+}
+
 std::string plain_op_name(const Hop& hop) {
   if (hop.place.phase != Phase::backward || hop.place.node == nullptr) {
     return op_stem(text_of(hop.op));
@@ -238,11 +262,6 @@ std::string describe_readings(const Hop& hop) {
     }
   }
   return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-std::string format_number(double value) {
-  if (std::isfinite(value)) return fmt::format("{:.6g}", value);
-  return std::string(name(static_cast<Kind>(kinds_in(Summary::of(value)))));
 }
 
 std::string format_index(const Dims& index) {

@@ -16,9 +16,10 @@ struct Origin {
   std::optional<Hop> mask;
   std::int64_t time = 0;
   std::uint64_t fingerprint = 0;
-  bool observed = false;  ///< False for unwritten memory in which nothing bad has been seen.
-  bool reached = false;   ///< It has reached a result, so its path is complete.
-  bool excused = false;   ///< A loss scaler is dealing with it.
+  bool observed = false;     ///< False for unwritten memory in which nothing bad has been seen.
+  bool may_be_mask = false;  ///< The logarithm of zeros and ones.
+  bool reached = false;      ///< It has reached a result, so its path is complete.
+  bool excused = false;      ///< A loss scaler is dealing with it.
 };
 
 struct Link;

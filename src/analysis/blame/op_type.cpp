@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
+#include <map>
+
+#include "tensorblame/fork_safe_mutex.h"
 
 namespace tensorblame {
 namespace {
@@ -21,7 +23,7 @@ constexpr std::array families{
     Family{Flow::whole, Effect::imports, "lift_fresh set from_file input"},
     Family{Flow::whole, Effect::exports, "local_scalar_dense resolve_conj"},
     Family{Flow::elementwise, Effect::unscales, "amp_foreach_non_finite_check_and_unscale"},
-    Family{Flow::where, Effect::moves, "where"},
+    Family{Flow::where, Effect::moves, "where select selectv2"},
     Family{Flow::masked_fill, Effect::moves, "masked_fill"},
     Family{Flow::concat, Effect::moves, "cat"},
     Family{Flow::elementwise, Effect::moves,
@@ -29,6 +31,7 @@ constexpr std::array families{
            "lift_fresh_copy nan_to_num threshold"},
     Family{
         Flow::whole, Effect::moves,
+        "const constant identity reshape transpose concat concatv2 gatherv2 tile stridedslice "
         "stack index unsafe_index index_select index_put index_put_impl index_copy index_fill "
         "gather scatter take put masked_select masked_scatter embedding repeat repeat_interleave "
         "roll flip rot90 constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d "
@@ -68,17 +71,6 @@ constexpr std::string_view ops_that_reject =
 
 }  // namespace
 
-bool is_one_of(std::string_view word, std::string_view words) {
-  if (word.empty()) return false;
-  for (std::size_t at = words.find(word); at != std::string_view::npos;
-       at = words.find(word, at + 1)) {
-    const std::size_t end = at + word.size();
-    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' '))
-      return true;
-  }
-  return false;
-}
-
 std::string op_stem(std::string_view name) {
   if (const auto colons = name.rfind("::"); colons != std::string_view::npos) {
     name.remove_prefix(colons + 2);
@@ -88,13 +80,17 @@ std::string op_stem(std::string_view name) {
   for (const std::string_view prefix : {"foreach_", "native_", "special_", "linalg_"}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
-  std::string stem(name);
-  std::ranges::transform(stem, stem.begin(), [](unsigned char c) { return std::tolower(c); });
-  return stem;
+  return to_lower(name);
 }
 
 const OpType* op_type(std::string_view name, OpHint hint) {
-  auto* type = new OpType{intern(name), op_stem(name), Flow::whole, Effect::maps};
+  const Name* interned = intern(name);
+  static auto* const types = new std::map<std::pair<const Name*, OpHint>, OpType>;
+  const std::scoped_lock lock(fork_safe_mutex<OpType>());
+  const auto [entry, added] = types->try_emplace({interned, hint});
+  OpType* type = &entry->second;
+  if (!added) return type;
+  *type = {interned, op_stem(name), Flow::whole, Effect::maps};
   if (hint == OpHint::opaque) {
     type->effect = Effect::opaque;
     return type;

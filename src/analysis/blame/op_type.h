@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "tensor/words.h"
 #include "tensorblame/event.h"
 
 namespace tensorblame {
@@ -43,8 +44,5 @@ struct OpType {
 
 /// An op's name without its namespace, case and decoration: "aten::_foreach_div_" gives "div".
 std::string op_stem(std::string_view name);
-
-/// Whether `word` is among the space-separated `words`.
-bool is_one_of(std::string_view word, std::string_view words);
 
 }  // namespace tensorblame

@@ -43,7 +43,8 @@ bool counts_at(const Link& link, const Harm& harm) {
     case Cause::unwritten:
       // Parameters and caches are filled piece by piece, and may be saved half full.
       return trains || link.computed || result == Result::host;
-    default: return true;
+    default:
+      return !(leaves && link.origin->may_be_mask && harm.kind != kind_nan && !link.accumulated);
   }
 }
 
@@ -71,10 +72,12 @@ void Tracker::prepare(Op& op) {
 
 void Tracker::observe(const Op& op) {
   bool reads_taint = false;
+  bool reads_decision = false;
   for (const Operand& input : op.inputs) {
     if (input.buffer == nullptr) continue;
-    if (!input.buffer->seen) inspect(op, input);
+    if (!input.buffer->seen && !input.lost) inspect(op, input);
     reads_taint |= input.buffer->taint != nullptr;
+    reads_decision |= input.buffer->decided_by != nullptr;
   }
   const Effect effect = op.type->effect;
   const Result result = op.failed && op.type->rejects_non_finite ? Result::failure
@@ -87,7 +90,60 @@ void Tracker::observe(const Op& op) {
   if (reads_taint && effect == Effect::unscales) check_loss_scale(op);
   if (reads_taint) note_absorption(op);
   if (effect == Effect::moves) check_saturation(op);
+  const Lineage decision = reads_taint || reads_decision ? decision_in(op) : nullptr;
   write_outputs(op);
+  for (const Operand& output : op.outputs) {
+    if (decision != nullptr || output.buffer->decided_by != nullptr) [[unlikely]] {
+      const bool inherits = reads_decision || !can_be_non_finite(output.view.dtype);
+      output.buffer->decided_by = inherits ? decision : nullptr;
+    }
+  }
+}
+
+/// An index, an integer or a comparison that a NaN decided is finite, and meaningless.
+Lineage Tracker::decision_in(const Op& op) {
+  const std::string& stem = op.type->stem;
+  for (const Operand& input : op.inputs) {
+    if (input.buffer == nullptr || input.buffer->decided_by == nullptr) continue;
+    // Selecting may well drop the entries in question.
+    const bool selects =
+        op.type->effect == Effect::moves && !is_one_of(stem, "to_copy copy clone cat stack");
+    if (!selects) return input.buffer->decided_by;
+  }
+  const bool ranks = is_one_of(stem, "max min topk to_copy");
+  const bool orders = is_one_of(stem, "gt ge lt le");
+  const bool tests = is_one_of(stem, "isnan isinf isfinite eq ne");
+  if (op.outputs.empty() || can_be_non_finite(op.outputs.back().view.dtype) ||
+      !(ranks || orders || tests))
+    return nullptr;
+  const Operand& input = op.inputs.front();
+  if (!holds_open_suspect(input) || input.lost) return nullptr;
+  Lineage culprit;
+  Kind found = kind_nan;
+  for_each_lineage(input, input.view, tests ? any_kind : Kinds{kind_nan},
+                   [&](const Lineage& lineage, Kind kind) {
+                     const Origin& origin = *lineage->origin;
+                     const bool is_accident =
+                         origin.cause > Cause::outside || (tests && origin.cause == Cause::outside);
+                     if (is_accident && !origin.excused && !origin.reached)
+                       std::tie(culprit, found) = std::pair(lineage, kind);
+                   });
+  if (culprit == nullptr) return nullptr;
+  if (tests)
+    last_test_ = {culprit,
+                  {Result::failure, found, input.buffer->name, nullptr, op.place, op.step},
+                  op.index};
+  // `x > 0` is a way to find the valid entries, unless there is none.
+  if (tests || (orders && summarize_unlocated(input.view).finite() > 0)) return nullptr;
+  return culprit;
+}
+
+void Tracker::conclude(std::uint64_t last_op,
+                       const std::function<void(const Link&, const Harm&)>& report) const {
+  constexpr std::uint64_t just_before = 32;
+  const Lineage& lineage = last_test_.lineage;
+  if (lineage != nullptr && !lineage->origin->reached && last_op - last_test_.op <= just_before)
+    report(*lineage, last_test_.harm);
 }
 
 void Tracker::write_outputs(const Op& op) {
@@ -217,14 +273,26 @@ void Tracker::check_loss_scale(const Op& op) {
     listener_.absorbed(*strand.lineage->origin, op.type->name);
   }
   const View& inverse = op.inputs.back().view;
-  constexpr double hopeless = 1024;
-  if (inverse.size() == 1 && read_element(inverse, inverse.bytes()) >= hopeless) {
+  if (inverse.size() != 1) return;
+  // A lower scale cures an overflow in the end, but does nothing for a pole.
+  const double inverse_scale = read_element(inverse, inverse.bytes());
+  if (op.step != skips_.step || inverse_scale < skips_.first_inverse_scale)
+    skips_ = {op.step, inverse_scale};
+  const bool is_overflow = std::ranges::any_of(
+      gradient.buffer->taint->strands(),
+      [](const Strand& strand) { return strand.lineage->origin->cause == Cause::overflow; });
+  if (inverse_scale >= 1024 ||
+      (!is_overflow && inverse_scale >= 128 * skips_.first_inverse_scale)) {
     reach(op, gradient, Result::stall, op.type->name);
   }
 }
 
 void Tracker::reach(const Op& op, const Operand& tensor, Result result, const Name* by) {
   if (tensor.buffer == nullptr || tensor.buffer->scratch) return;
+  if (const Lineage& decision = tensor.buffer->decided_by;
+      decision != nullptr && result == Result::host) {
+    judge(decision, {Result::choice, kind_nan, nullptr, nullptr, op.place, op.step});
+  }
   if (!can_be_non_finite(tensor.view.dtype)) return;
   if (result == Result::host && tensor.buffer->blank && op.type->stem == "resolve_conj") {
     // NumPy is being handed a buffer to fill. What it writes will be data from outside.

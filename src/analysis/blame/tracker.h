@@ -41,9 +41,16 @@ class Tracker {
   /// Whether backward or an optimizer has written a bad value since this was last asked.
   bool take_bad_update() { return std::exchange(bad_update_, false); }
 
+  /// Reports the bad value that the program tested in its last few ops, if any: it may be why it
+  /// ended.
+  void conclude(std::uint64_t last_op,
+                const std::function<void(const Link&, const Harm&)>& report) const;
+
   /// Forgets what it has learnt of the program, for a new recording.
   void reset() {
     escaped_nan_ = nullptr;
+    last_test_ = {};
+    skips_ = {};
     gradients_are_scaled_ = bad_update_ = false;
   }
 
@@ -52,12 +59,26 @@ class Tracker {
   void adopt(const Op& op, const Operand& tensor, const Summary& summary);
   void note_birth(const Op& op, const Lineage& lineage, bool is_first_output);
   void note_absorption(const Op& op);
+  Lineage decision_in(const Op& op);
   void check_saturation(const Op& op);
   void check_loss_scale(const Op& op);
   void write_outputs(const Op& op);
   void judge(Lineage lineage, const Harm& harm);
 
+  struct Test {
+    Lineage lineage;
+    Harm harm;
+    std::uint64_t op = 0;
+  };
+  /// The skips in a row that a loss scaler has made at one step.
+  struct Skips {
+    std::int64_t step = -1;
+    double first_inverse_scale = 0;
+  };
+
   Listener& listener_;
+  Test last_test_;
+  Skips skips_;
   Lineage escaped_nan_;  ///< The first harmful NaN that left for the host, and may come back.
   bool gradients_are_scaled_ = false;
   bool bad_update_ = false;

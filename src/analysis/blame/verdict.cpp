@@ -41,6 +41,14 @@ std::vector<Entry> earliest_of_each(std::vector<Entry> entries) {
   return distinct;
 }
 
+void add_hits(Verdict& verdict, const Stream& stream) {
+  std::ranges::copy_if(stream.hits, std::back_inserter(verdict.hits), is_finding);
+  for (const auto& [id, rule] : stream.rules) {
+    const auto same = std::ranges::find(verdict.rules, id, &RuleStatus::id);
+    same == verdict.rules.end() ? verdict.rules.push_back(rule) : same->add(rule);
+  }
+}
+
 void add_gaps(Verdict& verdict, const Stream& stream) {
   for (const auto& [id, gap] : stream.gaps) {
     const Unobserved entry{std::string(text_of(gap.what)), gap.site, gap.times,
@@ -60,6 +68,12 @@ void add_gaps(Verdict& verdict, const Stream& stream) {
 }
 
 }  // namespace
+
+int Verdict::exit_status() const {
+  if (!faults.empty() || !hits.empty()) return 1;
+  const bool has_idle_rule = std::ranges::count(rules, 0U, &RuleStatus::checks) > 0;
+  return ops == 0 || incomplete || has_idle_rule ? 2 : 0;
+}
 
 void trace_to_sender(Entry& entry, const Trace& trace) {
   Finding& finding = entry.finding;
@@ -98,8 +112,21 @@ void trace_to_sender(Entry& entry, const Trace& trace) {
   }
 }
 
+void order_findings(Verdict& verdict) {
+  verdict.faults = earliest_of_each(std::move(verdict.faults));
+  verdict.harmless = earliest_of_each(std::move(verdict.harmless));
+  std::erase_if(verdict.harmless, [&](const Entry& entry) {
+    return std::ranges::any_of(verdict.faults, [&](const Entry& fault) {
+      return key_of(fault.finding) == key_of(entry.finding);
+    });
+  });
+}
+
 Verdict make_verdict(std::shared_ptr<const Trace> trace) {
   Verdict verdict{std::move(trace)};
+  const bool failed = std::ranges::any_of(verdict.trace->streams, [](const auto& stream) {
+    return stream->start.launcher && stream->end && stream->end->exit_status != 0;
+  });
   for (const auto& stream : verdict.trace->streams) {
     const Start& start = stream->start;
     verdict.ops += stream->count_ops();
@@ -112,22 +139,19 @@ Verdict make_verdict(std::shared_ptr<const Trace> trace) {
     for (const auto& [id, finding] : stream->findings) {
       Entry entry{finding, start.pid, start.rank, stream->progress.has_steps, start.directory};
       if (finding.outcome != Outcome::harmless) trace_to_sender(entry, *verdict.trace);
+      if (finding.outcome == Outcome::fault_if_failed)
+        entry.finding.outcome = failed ? Outcome::fault : Outcome::harmless;
       if (entry.finding.outcome == Outcome::fault) verdict.faults.push_back(entry);
       if (entry.finding.outcome == Outcome::harmless) verdict.harmless.push_back(entry);
     }
     add_gaps(verdict, *stream);
+    add_hits(verdict, *stream);
   }
   for (const std::string& notice : verdict.trace->notices) {
     verdict.incomplete = true;
     verdict.unobserved.push_back({notice});
   }
-  verdict.faults = earliest_of_each(std::move(verdict.faults));
-  verdict.harmless = earliest_of_each(std::move(verdict.harmless));
-  std::erase_if(verdict.harmless, [&](const Entry& entry) {
-    return std::ranges::any_of(verdict.faults, [&](const Entry& fault) {
-      return key_of(fault.finding) == key_of(entry.finding);
-    });
-  });
+  order_findings(verdict);
   return verdict;
 }
 

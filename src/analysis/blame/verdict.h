@@ -31,6 +31,8 @@ struct Verdict {
   std::vector<Entry> faults;           ///< Earliest first.
   std::vector<Entry> harmless;
   std::vector<Unobserved> unobserved;
+  std::vector<Hit> hits;  ///< Those that count as a fault does.
+  std::vector<RuleStatus> rules;
   std::uint64_t ops = 0;
   std::uint64_t ops_dropped = 0;
   bool running = false;
@@ -38,9 +40,12 @@ struct Verdict {
   std::int64_t signal = 0;  ///< The one that killed the program.
   bool incomplete = false;  ///< Records that may have held a fault are lost.
 
-  /// 0 for nothing found, 1 for a fault, and 2 if too little was seen to say.
-  int exit_status() const { return !faults.empty() ? 1 : ops == 0 || incomplete ? 2 : 0; }
+  /// 0 for nothing found, 1 for a fault or hit, and 2 if too little was seen to say.
+  int exit_status() const;
 };
+
+/// Merges the entries that are about the same op and line, and puts the earliest first.
+void order_findings(Verdict& verdict);
 
 Verdict make_verdict(std::shared_ptr<const Trace> trace);
 

@@ -1,0 +1,127 @@
+#include "analysis/check.h"
+
+#include <cmath>
+#include <map>
+
+#include "analysis/blame/diagnosis.h"
+#include "analysis/blame/verdict.h"
+#include "source/tensor_names.h"
+#include "watch/builtin.h"
+#include "watch/watcher.h"
+
+namespace tensorblame {
+namespace {
+
+void add_cast_risks(const Item& item, const Summary& summary, std::vector<CastRisk>& risks) {
+  // A magnitude rounds to zero at half the smallest subnormal, and overflows half a step past the
+  // top.
+  struct Range {
+    DType dtype;
+    double vanishes_at;
+    double overflows_above;
+  };
+  const double peak = summary.abs_max();
+  if (!is_float(item.dtype) || !(peak > 0)) return;
+  for (const auto& [dtype, vanishes_at, overflows_above] :
+       {Range{DType::float16, 0x1p-25, std::nextafter(65520.0, 0)},
+        Range{DType::float8_e4m3fn, 0x1p-10, 464},
+        Range{DType::float8_e5m2, 0x1p-17, std::nextafter(61440.0, 0)}}) {
+    if (peak > overflows_above || peak <= vanishes_at)
+      risks.push_back({item.name, dtype, peak > overflows_above, peak});
+  }
+}
+
+/// In a trace, whether a NaN or Inf is an error depends on where it went.
+void add_verdict(const Verdict& verdict, HitList& hits) {
+  for (const Entry& fault : verdict.faults) {
+    const Finding& finding = fault.finding;
+    const Hop& birth = finding.birth();
+    const Site site = birth.place.site != nullptr ? *birth.place.site : Site{};
+    const Name* op = known_as(birth.op, birth.place);
+    hits.add({.rule = finding.harm.kind == kind_nan ? "nan" : "inf",
+              .severity =
+                  finding.harm.result == Result::parameter ? Severity::critical : Severity::error,
+              .tensor = op_output_name(text_of(birth.place.module), text_of(op), 0),
+              .op = std::string(text_of(op)),
+              .file = std::string(text_of(site.file)),
+              .line = site.line,
+              .step = birth.step,
+              .time = finding.time,
+              .actual = {{birth.kind == kind_nan ? "nan" : "inf", static_cast<double>(birth.bad)}},
+              .message = diagnose(finding.cause, birth).cause});
+  }
+}
+
+/// Adds what only the running program could find.
+void add_live_hits(const Trace& trace, HitList& hits) {
+  for (const auto& stream : trace.streams) {
+    for (const Hit& hit : stream->hits) {
+      const bool is_about_values =
+          std::ranges::count(builtin_rules(), hit.rule, &BuiltinRule::name) > 0;
+      if (hit.error == 0 && !is_about_values) hits.add(hit);
+    }
+  }
+}
+
+}  // namespace
+
+int CheckResult::exit_status() const {
+  if (std::ranges::any_of(hits.hits(), is_finding)) return 1;
+  const bool saw_nothing = tensors == 0 || std::ranges::any_of(rules, [](const RuleStatus& rule) {
+                             return rule.checks == 0;
+                           });
+  return saw_nothing ? 2 : 0;
+}
+
+CheckResult check(const Source& source, const std::vector<Rule>& rules) {
+  CheckResult result;
+  const auto trace = source.trace();
+  if (trace != nullptr && rules.empty()) {
+    add_verdict(make_verdict(trace), result.hits);
+    add_live_hits(*trace, result.hits);
+  }
+  std::map<std::int64_t, Watcher> watchers;  // Each rank has its own previous step.
+  std::vector<Hit> hits;
+  std::uint64_t unjudged = 0;
+  result.gaps = source.for_each([&](Item& item) {
+    if (!item.skipped.empty()) return void(result.skipped.emplace_back(item.name, item.skipped));
+    if (!item.known.health) return void(++unjudged);
+    ++result.tensors;
+    const auto [entry, added] =
+        watchers.try_emplace(item.rank, Watcher::Options{.builtin_rules = rules.empty()});
+    Watcher& watcher = entry->second;
+    for (std::size_t i = 0; added && i < rules.size(); ++i) watcher.add(rules[i]);
+    if (rules.empty() ? item.is_intermediate && trace != nullptr : !watcher.matches(item.name))
+      return;
+
+    std::optional<Tensor> values;
+    if (item.values != nullptr && watcher.needs_values(item.name)) values = item.values->load();
+    hits.clear();
+    watcher.check({item.name, item.dtype, item.shape, item.summarize(),
+                   values ? &values->view() : nullptr, item.role, item.step, item.op, item.file,
+                   item.line, item.ratio_is_exact ? item.update_ratio : Summary::none},
+                  hits);
+    for (Hit& hit : hits) {
+      // The verdict has already spoken of the activations of a trace.
+      const bool is_judged = trace != nullptr && hit.rule_id == 0 && !item.op.empty();
+      if (is_judged) hit.severity = std::min(hit.severity, Severity::warning);
+      if (!item.known.kinds && std::ranges::count(hit.actual, "nan", &Measurement::statistic) > 0) {
+        hit.actual.clear();
+        hit.message = "NaN or Inf: the dump does not say which, or how many";
+      }
+      hit.rank = item.rank;
+      (hit.error != 0 ? result.unchecked : result.hits).add(hit);
+    }
+    if (rules.empty() && item.values != nullptr) add_cast_risks(item, *item.summary, result.casts);
+  });
+  if (unjudged > 0)
+    result.gaps.push_back(std::to_string(unjudged) +
+                          " tensors whose values the dump did not summarise");
+  for (const Rule& rule : rules) result.rules.push_back({.text = rule.text()});
+  for (const auto& [rank, watcher] : watchers) {
+    for (const RuleStatus& status : watcher.statuses()) result.rules.at(status.id - 1).add(status);
+  }
+  return result;
+}
+
+}  // namespace tensorblame

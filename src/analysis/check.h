@@ -1,0 +1,40 @@
+// Runs rules over a stored source.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "source/records.h"
+#include "source/source.h"
+#include "watch/hit_list.h"
+
+namespace tensorblame {
+
+/// A tensor whose values a narrower float type could not hold.
+struct CastRisk {
+  std::string tensor;
+  DType dtype;
+  bool overflows;  ///< Otherwise all of it rounds to zero.
+  double abs_max;
+};
+
+struct CheckResult {
+  static constexpr std::size_t most_hits = 100'000;
+
+  HitList hits{most_hits};
+  HitList unchecked{most_hits};
+  std::vector<RuleStatus> rules;
+  std::vector<CastRisk> casts;
+  std::vector<std::pair<std::string, std::string>> skipped;  ///< A name, and why.
+  std::vector<std::string> gaps;
+  std::uint64_t tensors = 0;
+
+  /// 1 for a hit of a given rule, or of a built-in one at error level. Failing that, 2 if there was
+  /// no tensor, or a given rule was never checked.
+  int exit_status() const;
+};
+
+/// With no rules given, the built-in ones are used.
+CheckResult check(const Source& source, const std::vector<Rule>& rules);
+
+}  // namespace tensorblame

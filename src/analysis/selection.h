@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "source/source.h"
+
+namespace tensorblame {
+
+/// Which items of a source are wanted. Each part that is given must match.
+struct Selection {
+  std::vector<std::string> names;  ///< Globs or /regular expressions/, of which one must match.
+  std::string steps;               ///< "3", "3-7", or a list of those with commas.
+  std::string ranks;
+  std::string op;    ///< A glob or /regular expression/.
+  std::string line;  ///< "12", "train.py:12" or "train.py".
+};
+
+/// Throws at a part that cannot be parsed.
+std::function<bool(const Item&)> make_filter(const Selection& selection);
+
+/// The source, with only the selected items.
+std::unique_ptr<Source> select(std::unique_ptr<Source> source, const Selection& selection);
+
+}  // namespace tensorblame

@@ -1,0 +1,100 @@
+#include "cli/options.h"
+
+#include <unistd.h>
+
+#include "cli/progress.h"
+#include "formats/input.h"
+#include "formats/open.h"
+#include "source/trace_folder.h"
+#include "tensor/words.h"
+
+namespace tensorblame::cli {
+namespace {
+
+/// One word each time, taken as it is: a list option would split "[a,b]" in two.
+CLI::Option* add_repeatable(CLI::App& command, const std::string& name,
+                            std::vector<std::string>& words, const std::string& help) {
+  return command
+      .add_option_function<std::string>(
+          name, [&words](const std::string& word) { words.push_back(word); }, help)
+      ->trigger_on_parse();
+}
+
+Dims parse_shape(const std::string& text) {
+  std::string plain = text;
+  std::ranges::replace_if(
+      plain, [](char c) { return std::string_view("[](),xX").find(c) != std::string_view::npos; },
+      ' ');
+  Dims shape;
+  for (const std::string_view extent : split(plain, ' ')) {
+    if (extent.empty()) continue;
+    if (!parse_integer(extent))
+      throw Error(fmt::format("\"{}\" is not a shape such as 4,128", text));
+    shape.push_back(*parse_integer(extent));
+  }
+  return shape;
+}
+
+}  // namespace
+
+void RuleOptions::add_to(CLI::App& command) {
+  add_repeatable(command, "-w,--watch", texts_,
+                 "A rule, such as '*.grad if abs_max > 100'; may be repeated")
+      ->type_name("RULE");
+  add_repeatable(command, "--rules", files_, "A file with one rule on each line")
+      ->type_name("FILE");
+}
+
+std::vector<Rule> RuleOptions::parse() const {
+  std::vector<Rule> rules;
+  std::ranges::transform(texts_, std::back_inserter(rules), Rule::parse);
+  for (const std::string& file : files_)
+    std::ranges::move(Rule::parse_file(file), std::back_inserter(rules));
+  return rules;
+}
+
+void SourceOptions::add_to(CLI::App& command) {
+  command.add_option("source", path_,
+                     "A trace, tensor file or dump; by default the latest run from here");
+  auto* dtype = command.add_option("--dtype", dtype_, "Read the file as raw binary of this type");
+  command.add_option("--shape", shape_, "Its shape, such as 4,128; by default it is flat")
+      ->needs(dtype);
+}
+
+void SourceOptions::add_selection_to(CLI::App& command, bool with_names) {
+  if (with_names) {
+    add_repeatable(command, "-n,--name", selection_.names,
+                   "Only names that match this glob or /regex/; may be repeated")
+        ->type_name("PATTERN");
+  }
+  command.add_option("--step", selection_.steps, "Only these steps, such as 0,5-8");
+  command.add_option("--rank", selection_.ranks, "Only these ranks");
+  command.add_option("--op", selection_.op,
+                     "Only the outputs of ops that match this glob or /regex/");
+  command.add_option("--line", selection_.line,
+                     "Only what this source line made, such as train.py:12");
+}
+
+std::filesystem::path SourceOptions::path() const {
+  return path_ ? std::filesystem::path(*path_) : latest_trace_folder();
+}
+
+std::unique_ptr<Source> SourceOptions::open() const {
+  std::optional<RawLayout> raw;
+  if (!dtype_.empty()) {
+    const auto dtype = parse_dtype(dtype_);
+    if (!dtype)
+      throw Error(fmt::format("\"{}\" is not a dtype such as float32, bf16 or int8", dtype_));
+    raw = {*dtype, shape_ ? parse_shape(*shape_) : Dims{-1}};
+  }
+  return select(with_progress(open_source(path(), raw)), selection_);
+}
+
+bool use_colour() {
+  const char* refused = std::getenv("NO_COLOR");
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) != 0 && (refused == nullptr || *refused == '\0') &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+}  // namespace tensorblame::cli

@@ -1,0 +1,41 @@
+// Options that several commands share.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <optional>
+
+#include "analysis/selection.h"
+#include "tensorblame/rule.h"
+
+namespace tensorblame::cli {
+
+class RuleOptions {
+ public:
+  void add_to(CLI::App& command);
+  std::vector<Rule> parse() const;
+
+ private:
+  std::vector<std::string> texts_;
+  std::vector<std::string> files_;
+};
+
+class SourceOptions {
+ public:
+  /// Adds the source itself, and --dtype and --shape for raw binary.
+  void add_to(CLI::App& command);
+  void add_selection_to(CLI::App& command, bool with_names = true);
+
+  /// While it is read, a terminal is shown the progress.
+  std::unique_ptr<Source> open() const;
+  std::filesystem::path path() const;
+
+ private:
+  std::optional<std::string> path_;
+  std::string dtype_;
+  std::optional<std::string> shape_;
+  Selection selection_;
+};
+
+bool use_colour();
+
+}  // namespace tensorblame::cli

@@ -1,0 +1,74 @@
+#include "export/export.h"
+
+#include <fmt/format.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "export/output.h"
+#include "export/stage_writer.h"
+
+namespace tensorblame {
+namespace {
+
+/// Why a format cannot hold an item, or nothing.
+std::string obstacle(const Item& item, std::string_view format) {
+  if (!item.skipped.empty()) return item.skipped;
+  if (item.values == nullptr) return "the source has only its summary";
+  const bool fits = format == "stage"         ? false
+                    : format == "safetensors" ? item.dtype == DType::complex64
+                                              : itemsize(item.dtype) >= 8;
+  return is_complex(item.dtype) && !fits ? fmt::format("{} has no {}", format, name(item.dtype))
+                                         : "";
+}
+
+std::vector<Item> items_with_values(const Source& source, std::string_view format,
+                                    Skipped& skipped) {
+  std::vector<Item> items;
+  std::unordered_map<std::string, int> uses;
+  source.for_each([&](Item& item) {
+    if (std::string reason = obstacle(item, format); !reason.empty())
+      return void(skipped.emplace_back(item.name, std::move(reason)));
+    ++uses[item.name];
+    items.push_back(std::move(item));
+  });
+  std::unordered_set<std::string> taken{"__metadata__"};
+  for (Item& item : items) {
+    if (uses[item.name] > 1 && item.rank >= 0)
+      item.name = fmt::format("rank{}.{}", item.rank, std::exchange(item.name, {}));
+    if (uses[item.name] != 1 && item.step >= 0) item.name += fmt::format("@{}", item.step);
+    if (format == "stage") std::ranges::replace_if(item.name, is_forbidden_in_stage_name, '_');
+    const std::string plain = item.name;
+    for (int& repeat = uses[plain + "#"]; !taken.insert(item.name).second;)
+      item.name = fmt::format("{}#{}", plain, ++repeat);
+  }
+  return items;
+}
+
+}  // namespace
+
+ExportResult export_source(const Source& source, std::string_view format,
+                           const std::filesystem::path& target, bool replace) {
+  Staging staging(target, replace);
+  ExportResult result;
+  if (format == "tfdbg2" || format == "perfetto") {
+    result.tensors = (format == "tfdbg2" ? write_tfdbg2 : write_perfetto)(source, staging.path());
+  } else {
+    std::vector<Item> items = items_with_values(source, format, result.skipped);
+    result.tensors = items.size();
+    if (format == "npz") write_npz(items, staging.path());
+    if (format == "safetensors") write_safetensors(items, staging.path());
+    if (format == "stage") {
+      StageWriter writer(staging.path());
+      for (const Item& item : items) writer.write(item.name, item.op, item.shape, *item.values);
+    }
+  }
+  if (result.tensors == 0) {
+    throw Error(fmt::format("there is no tensor to export as {}{}", format,
+                            result.skipped.empty() ? "" : ": " + result.skipped[0].second));
+  }
+  staging.commit();
+  return result;
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,164 @@
+#include "formats/input.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <charconv>
+
+#include "source/file.h"
+#include "tensor/words.h"
+
+namespace tensorblame {
+namespace {
+
+class MappedValues : public Values {
+ public:
+  MappedValues(Input file, View view) : file_(std::move(file)), view_(std::move(view)) {}
+
+  Tensor load() const override { return Tensor::borrow(view_, file_); }
+  std::vector<double> sample(std::int64_t count) const override {
+    return values_of(load())->sample(count);
+  }
+
+  void for_each_piece(const std::function<void(const View&)>& visit) const override {
+    constexpr std::int64_t piece_bytes = 32 << 20;
+    const std::int64_t size = view_.size();
+    const std::int64_t item = itemsize(view_.dtype);
+    if (!view_.is_dense() || size * item < 1 << 16) return visit(view_);
+    for (std::int64_t done = 0; done < size; done += piece_bytes / item) {
+      View piece(view_.bytes() + done * item, view_.dtype,
+                 {std::min(piece_bytes / item, size - done)});
+      piece.byte_swapped = view_.byte_swapped;
+      visit(piece);
+      file_->release({piece.bytes(), static_cast<std::size_t>(piece.size() * item)});
+    }
+  }
+
+ private:
+  Input file_;
+  View view_;
+};
+
+}  // namespace
+
+Input InputFile::open(const std::filesystem::path& path, bool may_be_empty) {
+  const File file(path, O_RDONLY);
+  std::shared_ptr<InputFile> input(new InputFile(path));
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path);
+  if (!S_ISREG(status.st_mode))
+    input->fail("expected a file, and this is a folder, pipe or device");
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0 && !may_be_empty)
+    input->fail("the file is empty; was its download or save cut short?");
+  if (size == 0) return input;
+  const void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (memory == MAP_FAILED) throw_system_error("map", path);
+  input->bytes_ = {static_cast<const std::byte*>(memory), size};
+  const std::string start = to_lower(as_text(input->bytes_).substr(0, 32));
+  if (start.starts_with("version https://git-lfs")) {
+    input->fail("this is a Git LFS pointer, and not the file itself: run `git lfs pull`");
+  }
+  if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
+    input->fail("this is a web page, and not the file itself: check the address that it came from");
+  }
+  return input;
+}
+
+InputFile::~InputFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+Bytes InputFile::slice(Bytes within, std::uint64_t offset, std::uint64_t size,
+                       std::string_view what) const {
+  if (offset <= within.size() && size <= within.size() - offset)
+    return within.subspan(offset, size);
+  fail(
+      "{} needs {} bytes from offset {}, and there are only {} in all; the file is truncated, as "
+      "by an "
+      "unfinished download, or corrupt",
+      what, size, offset, within.size());
+}
+
+View InputFile::outline(std::string_view tensor, DType dtype, const Dims& shape) const {
+  if (shape.size() > highest_rank)
+    fail("tensor {} has rank {}, over the limit of {}", tensor, shape.size(), highest_rank);
+  try {
+    element_count(shape);
+    return {nullptr, dtype, shape};
+  } catch (const Error& error) {
+    fail("tensor {}: {}; the header is corrupt", tensor, error.what());
+  }
+}
+
+Item InputFile::mapped_item(std::string name, View view, Bytes within, std::uint64_t offset) const {
+  std::int64_t span = view.size() == 0 ? 0 : itemsize(view.dtype);
+  for (std::size_t axis = 0; axis < view.rank() && span > 0; ++axis) {
+    std::int64_t length = 0;
+    if (view.strides[axis] < 0 ||
+        __builtin_mul_overflow(view.shape[axis] - 1, view.strides[axis], &length) ||
+        __builtin_add_overflow(span, length, &span)) {
+      fail("tensor {} has impossible strides; the header is corrupt", name);
+    }
+  }
+  if (span == 0) offset = 0;
+  if (offset > within.size() || std::cmp_greater(span, within.size() - offset))
+    slice(within, offset, span, "tensor " + name);
+  view.data = within.data() + offset;
+  Item item{.name = std::move(name), .dtype = view.dtype, .shape = view.shape};
+  item.values = std::make_shared<MappedValues>(shared_from_this(), std::move(view));
+  return item;
+}
+
+std::filesystem::path InputFile::sibling(std::string_view name) const {
+  const auto relative = std::filesystem::path(name).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+    fail("it refers to \"{}\", which is outside its own folder", name);
+  }
+  return path_.parent_path() / relative;
+}
+
+void InputFile::release(Bytes part) const {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t begin = static_cast<std::size_t>(part.data() - bytes_.data()) / page * page;
+  madvise(const_cast<std::byte*>(bytes_.data()) + begin,
+          part.data() + part.size() - bytes_.data() - begin, MADV_DONTNEED);
+}
+
+Item skipped_item(std::string name, std::string reason) {
+  return {.name = std::move(name), .skipped = std::move(reason)};
+}
+
+Item item_of(std::string name, const Tensor& tensor) {
+  return {.name = std::move(name),
+          .dtype = tensor.dtype(),
+          .shape = tensor.shape(),
+          .values = values_of(tensor)};
+}
+
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(folder, error), {});
+  if (error) throw_system_error("list", folder, error.value());
+  std::ranges::sort(
+      paths, [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return paths;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (const auto part : std::views::split(text, separator))
+    parts.emplace_back(part.begin(), part.end());
+  return parts;
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,146 @@
+#include "formats/open.h"
+
+#include <unordered_set>
+
+#include "formats/readers.h"
+#include "formats/zip.h"
+#include "source/trace.h"
+#include "source/trace_folder.h"
+#include "tensor/words.h"
+
+namespace tensorblame {
+namespace fs = std::filesystem;
+namespace {
+
+std::string extension_of(const fs::path& path) { return to_lower(path.extension().string()); }
+
+void read_raw(const fs::path& path, RawLayout layout, Items& items) {
+  const Input file = InputFile::open(path, true);
+  const auto bytes = static_cast<std::int64_t>(file->bytes().size());
+  if (auto* open_extent = std::ranges::find(layout.shape, -1); open_extent != layout.shape.end()) {
+    *open_extent = 1;
+    const std::int64_t others =
+        file->outline(path.stem().string(), layout.dtype, layout.shape).size();
+    *open_extent = bytes / itemsize(layout.dtype) / std::max<std::int64_t>(others, 1);
+  }
+  const View view = file->outline(path.stem().string(), layout.dtype, layout.shape);
+  if (view.size() * itemsize(view.dtype) != bytes) {
+    file->fail("{}{} takes {} bytes, and the file has {}; check the dtype and shape",
+               name(view.dtype), format_shape(view.shape), view.size() * itemsize(view.dtype),
+               bytes);
+  }
+  items.push_back(file->mapped_item(path.stem(), view, file->bytes()));
+}
+
+void read_archive(const Input& file, Items& items) {
+  const std::vector<ZipEntry> entries = read_zip(file);
+  const auto pickle = std::ranges::find_if(entries, [](const ZipEntry& entry) {
+    return entry.name.ends_with("/data.pkl") && std::ranges::count(entry.name, '/') == 1;
+  });
+  pickle != entries.end() ? read_pytorch(entries, *pickle, items) : read_npz(entries, items);
+}
+
+void read_tensor_file(const fs::path& path, Items& items, bool may_be_index = true) {
+  const std::string extension = extension_of(path);
+  const fs::path payload = fs::path(path).replace_extension(".f32");
+  if ((extension == ".f32" || extension == ".json") && exists(payload) &&
+      exists(fs::path(path).replace_extension(".json"))) {
+    return read_stage_dumps({&payload, 1}, items);
+  }
+  const Input file = InputFile::open(path);
+  const std::string_view start = as_text(file->bytes()).substr(0, 16);
+  if (start.starts_with("\x93NUMPY")) return items.push_back(npy_item(path, path.stem()));
+  if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06"))
+    return read_archive(file, items);
+  if (start.starts_with("GGUF")) return read_gguf(file, items);
+  if (start.find("\x8a\x0a\x6c\xfc\x9c\x46") != std::string_view::npos)
+    return read_legacy_pytorch(file, items);
+  if (extension == ".safetensors" || start.find(std::string_view("\0\0\0\0{", 5)) == 4)
+    return read_safetensors(file, items);
+  if (extension == ".onnx") return read_onnx(file, items);
+  if (extension == ".json" && may_be_index) {
+    for (const auto& [shard, tensors] : read_shard_index(file)) {
+      const std::size_t first = items.size();
+      read_tensor_file(shard, items, false);
+      std::unordered_set<std::string_view> found;
+      for (const Item& item : std::span(items).subspan(first)) found.insert(item.name);
+      for (const std::string& tensor : tensors) {
+        if (!found.contains(tensor))
+          file->fail(
+              "it lists tensor {} in {}, which does not hold it; are the shards from different "
+              "saves?",
+              tensor, shard.string());
+      }
+    }
+    return;
+  }
+  file->fail(
+      "it starts with {:?}, which is not the magic number of {}; is it corrupt? For raw binary, "
+      "give --dtype and --shape",
+      start.substr(0, 6),
+      is_one_of(extension, ".npy .npz .gguf .pt .pth") ? "a " + extension + " file"
+                                                       : "any known format");
+}
+
+/// A model's folder often holds the same weights in several formats, so only the first kind is
+/// read.
+void read_model_folder(const fs::path& folder, std::span<const fs::path> paths, Items& items) {
+  for (const std::string_view kind :
+       {".safetensors.index.json", ".safetensors", ".gguf", ".bin.index.json",
+        ".pt .pth .ckpt model.bin", ".onnx", ".npy .npz"}) {
+    std::vector<fs::path> files;
+    std::ranges::copy_if(paths, std::back_inserter(files), [&](const fs::path& path) {
+      const std::string name = to_lower(path.filename().string());
+      const bool is_later_part =
+          kind == ".gguf" && name.find("-of-") != name.npos && name.find("-00001-of-") == name.npos;
+      return !name.starts_with("._") && !is_later_part &&
+             std::ranges::any_of(split(kind, ' '),
+                                 [&](std::string_view ending) { return name.ends_with(ending); });
+    });
+    for (const fs::path& path : files) {
+      const std::size_t first = items.size();
+      read_tensor_file(path, items);
+      const bool is_shard = path.filename().string().find("-of-") != std::string::npos;
+      if (files.size() == 1 || is_shard || extension_of(path) == ".npy") continue;
+      for (Item& item : std::span(items).subspan(first))
+        item.name = path.stem().string() + "/" + item.name;
+    }
+    if (!files.empty()) return;
+  }
+  throw Error(fmt::format("{}: this folder holds no trace, dump or tensor file", folder.string()));
+}
+
+}  // namespace
+
+std::unique_ptr<Source> open_source(const fs::path& path, const std::optional<RawLayout>& raw) {
+  Items items;
+  std::error_code error;
+  if (raw) {
+    read_raw(path, *raw, items);
+  } else if (!fs::is_directory(path, error)) {
+    read_tensor_file(path, items);
+  } else if (is_trace_folder(path) || fs::is_symlink(path / "latest", error)) {
+    return source_of(std::make_shared<Trace>(Trace::open(path)));
+  } else {
+    const std::vector<fs::path> paths = list_folder(path);
+    const auto those = [&](auto test) {
+      std::vector<fs::path> chosen;
+      std::ranges::copy_if(paths, std::back_inserter(chosen), test);
+      return chosen;
+    };
+    const auto is_rank = [](const fs::path& entry) {
+      const std::string name = fs::weakly_canonical(entry).filename();
+      return name.starts_with("rank_") && parse_integer(name.substr(5)) && fs::is_directory(entry);
+    };
+    if (const auto sets = those([](auto& entry) { return entry.extension() == ".metadata"; });
+        !sets.empty())
+      return open_tfdbg2(sets);
+    if (const auto ranks = those(is_rank); !ranks.empty()) return open_mindspore(ranks);
+    if (is_rank(path) && exists(path / "execution_order")) return open_mindspore({&path, 1});
+    const auto payloads = those([](auto& entry) { return entry.extension() == ".f32"; });
+    payloads.empty() ? read_model_folder(path, paths, items) : read_stage_dumps(payloads, items);
+  }
+  return source_of(std::move(items));
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,109 @@
+#include "source/source.h"
+
+#include "kernels/decode.h"
+
+namespace tensorblame {
+namespace {
+
+class TensorValues : public Values {
+ public:
+  explicit TensorValues(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Tensor load() const override { return tensor_.to_dense(); }
+  Summary summarize() const override { return tensor_.summary(); }
+
+  std::vector<double> sample(std::int64_t count) const override {
+    const std::int64_t size = tensor_.size();
+    std::vector<double> values;
+    // In short runs, each of which touches one page of a mapped file.
+    constexpr std::int64_t run = 16;
+    const std::int64_t gap = size <= count ? run : size / (count / run);
+    for (std::int64_t start = 0; start < size; start += gap) {
+      for (std::int64_t i = start; i < std::min(start + run, size); ++i)
+        values.push_back(tensor_.at(unravel(i, tensor_.shape())));
+    }
+    return values;
+  }
+
+ private:
+  Tensor tensor_;
+};
+
+class ReopenedValues : public Values {
+ public:
+  explicit ReopenedValues(std::function<std::shared_ptr<const Values>()> open)
+      : open_(std::move(open)) {}
+  Tensor load() const override { return open_()->load(); }
+  void for_each_piece(const std::function<void(const View&)>& visit) const override {
+    open_()->for_each_piece(visit);
+  }
+  std::vector<double> sample(std::int64_t count) const override { return open_()->sample(count); }
+
+ private:
+  std::function<std::shared_ptr<const Values>()> open_;
+};
+
+class ListSource : public Source {
+ public:
+  ListSource(std::vector<Item> items, std::vector<std::string> gaps)
+      : items_(std::move(items)), gaps_(std::move(gaps)) {}
+
+  std::vector<std::string> for_each(const std::function<void(Item&)>& visit) const override {
+    for (Item item : items_) visit(item);
+    return gaps_;
+  }
+
+  std::size_t size() const override { return items_.size(); }
+
+ private:
+  std::vector<Item> items_;
+  std::vector<std::string> gaps_;
+};
+
+}  // namespace
+
+Summary Values::summarize() const {
+  Summary total;
+  for_each_piece([&](const View& piece) { total.append(tensorblame::summarize(piece)); });
+  return total;
+}
+
+std::vector<double> Values::sample(std::int64_t count) const {
+  // The size is not known until the end, so the sample is thinned by half whenever it fills.
+  std::vector<double> values;
+  std::int64_t gap = 1;
+  std::int64_t next = 0;
+  for_each_piece([&](const View& piece) {
+    for (; next < piece.size(); next += gap) {
+      values.push_back(read_element(piece, piece.address(unravel(next, piece.shape))));
+      if (std::ssize(values) <= count) continue;
+      for (std::size_t i = 0; 2 * i < values.size(); ++i) values[i] = values[2 * i];
+      values.resize((values.size() + 1) / 2);
+      gap = 2 * gap + 1;
+    }
+    next -= piece.size();
+  });
+  return values;
+}
+
+std::shared_ptr<const Values> values_of(Tensor tensor) {
+  return std::make_shared<TensorValues>(std::move(tensor));
+}
+
+std::shared_ptr<const Values> reopened_values(std::function<std::shared_ptr<const Values>()> open) {
+  return std::make_shared<ReopenedValues>(std::move(open));
+}
+
+const Summary& Item::summarize() {
+  if (!summary) summary = values->summarize();
+  return *summary;
+}
+
+std::string_view Item::type_name() const {
+  return stored_as.empty() ? tensorblame::name(dtype) : stored_as;
+}
+
+std::unique_ptr<Source> source_of(std::vector<Item> items, std::vector<std::string> gaps) {
+  return std::make_unique<ListSource>(std::move(items), std::move(gaps));
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,109 @@
+// An ordered stream of named tensors. A trace, a checkpoint and another tool's dump are all one.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorblame/rule.h"
+#include "tensorblame/tensor.h"
+
+namespace tensorblame {
+
+/// A tensor's elements, read when they are asked for.
+class Values {
+ public:
+  virtual ~Values() = default;
+
+  /// Mapped if the format allows, and otherwise decoded into memory.
+  virtual Tensor load() const = 0;
+
+  /// In row-major order, in pieces that need little memory.
+  virtual void for_each_piece(const std::function<void(const View&)>& visit) const {
+    visit(load().view());
+  }
+
+  virtual Summary summarize() const;
+
+  /// Up to `count` elements from all over the tensor.
+  virtual std::vector<double> sample(std::int64_t count) const;
+};
+
+std::shared_ptr<const Values> values_of(Tensor tensor);
+
+/// For a dump with more files than a process may map at once: each use calls `open` afresh.
+std::shared_ptr<const Values> reopened_values(std::function<std::shared_ptr<const Values>()> open);
+
+/// One tensor of a source. Whatever the source does not know is empty, or -1.
+struct Item {
+  std::string name;
+  DType dtype = DType::float32;  ///< That of its values once they are decoded.
+  std::string stored_as;         ///< A quantised type, such as "Q4_K".
+  Dims shape;
+  Role role = Role::weight;
+  std::int64_t step = -1;
+  std::int64_t rank = -1;
+  std::string op;
+  std::string module;
+  std::string file;
+  std::uint32_t line = 0;
+
+  std::uint64_t id = 0;               ///< Not 0 if other items can name it as an input.
+  std::vector<std::uint64_t> inputs;  ///< The ids of what its op read.
+  static constexpr std::uint64_t unrecorded = UINT64_MAX;  ///< An input that is not in the source.
+  std::uint64_t thread = 0;
+  std::int64_t start = 0;  ///< Of its op, in nanoseconds.
+  std::int64_t duration = 0;
+  bool is_intermediate = false;  ///< An op's output that nobody named. Built-in rules pass it by.
+
+  bool is_copy = false;           ///< It is an op's input, stored a second time.
+  bool follows_in_order = false;  ///< Its inputs are not known, but are among the items before it.
+
+  /// Other tools' dumps keep less than a whole summary. A statistic that is not known is NaN, and
+  /// `zero` is -1 if the signs were not counted.
+  struct Known {
+    bool dtype = true;
+    bool shape = true;
+    bool count = true;
+    bool kinds = true;  ///< The counts of NaN, +Inf and -Inf. Otherwise `nan` is 1 for any of them.
+    bool health = true;  ///< Whether it holds any of them at all.
+
+    static Known nothing() { return {false, false, false, false, false}; }
+  };
+  Known known;
+  std::optional<Summary> summary;  ///< If the source stores one.
+  std::shared_ptr<const Values> values;
+  double update_ratio = Summary::none;
+  bool ratio_is_exact = false;
+  std::string skipped;  ///< Why it has neither a summary nor values.
+
+  /// The stored summary, or one made from the values and then kept. It must not be skipped.
+  const Summary& summarize();
+
+  std::string_view type_name() const;
+};
+
+struct Trace;
+
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// Visits the items in order. Returns what is missing from them, as sentences.
+  virtual std::vector<std::string> for_each(const std::function<void(Item&)>& visit) const = 0;
+
+  /// The number of items, or 0 if that is not known until they have been read.
+  virtual std::size_t size() const { return 0; }
+
+  /// Null unless the source is a trace.
+  virtual std::shared_ptr<const Trace> trace() const { return nullptr; }
+};
+
+/// A source whose items are all known once its headers have been read.
+std::unique_ptr<Source> source_of(std::vector<Item> items, std::vector<std::string> gaps = {});
+
+std::unique_ptr<Source> source_of(std::shared_ptr<const Trace> trace);
+
+}  // namespace tensorblame

@@ -1,0 +1,15 @@
+// The names by which rules know the outputs of ops.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "source/records.h"
+
+namespace tensorblame {
+
+/// "blocks.0.mlp:addmm", or "addmm" outside any module. Later outputs add ".1" and so on.
+std::string op_output_name(std::string_view module, std::string_view op, std::size_t slot);
+std::string op_output_name(const StoredOp& op, std::size_t slot);
+
+}  // namespace tensorblame

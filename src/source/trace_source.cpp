@@ -1,0 +1,139 @@
+// A trace as a source: every op's outputs, each module's output, and the tensors recorded by name.
+#include <fmt/format.h>
+
+#include "source/source.h"
+#include "source/tensor_names.h"
+#include "source/trace.h"
+
+namespace tensorblame {
+namespace {
+
+bool encloses(std::string_view outer, std::string_view module) {
+  return module.starts_with(outer) &&
+         (module.size() == outer.size() || module[outer.size()] == '.');
+}
+
+/// Turns one stream's records into items.
+class StreamReader {
+ public:
+  StreamReader(const Stream& stream, std::uint64_t number, const std::function<void(Item&)>& visit)
+      : stream_(stream), number_(number), visit_(visit) {}
+
+  std::int64_t read() {
+    const std::int64_t damaged = stream_.for_each_op(
+        [&](const StoredOp& op) { add(op); }, [&](const StoredTensor& tensor) { add(tensor); });
+    leave_modules({});
+    return damaged;
+  }
+
+ private:
+  std::uint64_t id_of(ValueId value) const {
+    return value.op == 0 ? 0 : number_ << 48 | value.op << 8 | (value.slot & 0xff);
+  }
+
+  Item item_at(const Place& place, std::int64_t step, const StoredOutput& output) const {
+    Item item{.dtype = output.dtype,
+              .shape = output.shape,
+              .role = place.phase == Phase::backward ? Role::gradient : Role::activation,
+              .step = step,
+              .rank = stream_.start.rank,
+              .module = std::string(text_of(place.module)),
+              .summary = output.summary};
+    if (place.site != nullptr) {
+      item.file = text_of(place.site->file);
+      item.line = place.site->line;
+    }
+    return item;
+  }
+
+  void add(const StoredOp& op) {
+    const bool is_forward = op.place.phase == Phase::forward;
+    leave_modules(is_forward ? text_of(op.place.module) : "");
+    for (std::uint32_t slot = 0; slot < op.outputs.size(); ++slot) {
+      const StoredOutput& output = op.outputs[slot];
+      if (output.summary.count != element_count(output.shape)) continue;  // It was only allocated.
+      Item item = item_at(op.place, op.step, output);
+      item.name = op_output_name(op, slot);
+      item.op = text_of(known_as(op.name, op.place));
+      item.id = id_of({op.index, slot});
+      for (const ValueId input : op.inputs) {
+        if (input.op != 0) item.inputs.push_back(id_of(input));
+      }
+      if (output.replaces.op != 0) item.inputs.push_back(id_of(output.replaces));
+      item.start = stream_.start.time + op.start;
+      item.duration = op.duration;
+      item.thread = number_ << 16 | op.thread;
+      item.is_intermediate = true;
+      const bool may_be_output = is_forward && slot == 0 && can_be_non_finite(output.dtype);
+      if (may_be_output && !item.module.empty() && !stream_.progress.names_module_outputs)
+        last_in_module_ = item;
+      visit_(item);
+    }
+  }
+
+  void add(const StoredTensor& tensor) {
+    Item item = item_at(tensor.place, tensor.step, tensor.value);
+    item.name = text_of(tensor.name);
+    item.op = text_of(tensor.op);
+    item.role = tensor.role;
+    item.update_ratio = tensor.update_ratio;
+    item.ratio_is_exact = tensor.ratio_is_exact;
+    visit_(item);
+  }
+
+  /// No code ran to see what a module returned, so that is taken to be the last thing it computed.
+  void leave_modules(std::string_view next) {
+    if (!last_in_module_) return;
+    std::string& module = last_in_module_->module;
+    while (!module.empty() && !encloses(module, next)) {
+      Item output = *last_in_module_;
+      output.name = module;
+      output.inputs = {std::exchange(output.id, 0)};
+      output.duration = 0;
+      output.is_intermediate = false;
+      visit_(output);
+      const std::size_t dot = module.rfind('.');
+      module.resize(dot == std::string::npos ? 0 : dot);
+    }
+    if (module.empty()) last_in_module_.reset();
+  }
+
+  const Stream& stream_;
+  std::uint64_t number_;
+  const std::function<void(Item&)>& visit_;
+  std::optional<Item> last_in_module_;
+};
+
+class TraceSource : public Source {
+ public:
+  explicit TraceSource(std::shared_ptr<const Trace> trace) : trace_(std::move(trace)) {}
+
+  std::vector<std::string> for_each(const std::function<void(Item&)>& visit) const override {
+    std::vector<std::string> gaps = trace_->notices;
+    std::uint64_t number = 0;
+    for (const auto& stream : trace_->streams) {
+      if (const auto damaged =
+              StreamReader(*stream, number++, visit).read() + stream->damaged_blocks) {
+        gaps.push_back(fmt::format("{} damaged blocks in {}", damaged, stream->folder.string()));
+      }
+      if (const auto dropped = stream->progress.ops_dropped) {
+        gaps.push_back(fmt::format("{} ops that were dropped to keep within the budget", dropped));
+      }
+      for (const auto& [id, gap] : stream->gaps) gaps.emplace_back(text_of(gap.what));
+    }
+    return gaps;
+  }
+
+  std::shared_ptr<const Trace> trace() const override { return trace_; }
+
+ private:
+  std::shared_ptr<const Trace> trace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> source_of(std::shared_ptr<const Trace> trace) {
+  return std::make_unique<TraceSource>(std::move(trace));
+}
+
+}  // namespace tensorblame

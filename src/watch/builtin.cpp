@@ -1,0 +1,109 @@
+#include "watch/builtin.h"
+
+#include "source/stream_writer.h"
+#include "watch/statistics.h"
+
+namespace tensorblame {
+namespace {
+
+using MaybeSeverity = std::optional<Severity>;
+
+MaybeSeverity when(bool holds, Severity severity) {
+  return holds ? MaybeSeverity(severity) : std::nullopt;
+}
+
+Severity gravity(const Observation& x) {
+  return x.role == Role::weight ? Severity::critical : Severity::error;
+}
+
+/// Scores hold -Inf wherever they are masked, and a stored mask has one other value at most.
+bool may_be_mask(const Observation& x) {
+  const Summary& s = x.summary;
+  if (x.role == Role::gradient) return false;
+  if (x.role == Role::statistic && s.finite() == 0) return true;  // A running minimum's start.
+  return s.pos_inf == 0 && (x.role == Role::activation || s.finite() == 0 || s.min == s.max);
+}
+
+bool is_real_data(const Observation& x) {
+  return can_be_non_finite(x.dtype) && x.summary.count > 1 && x.summary.non_finite() == 0;
+}
+
+constexpr auto rules = std::to_array<BuiltinRule>({
+    {"nan", "nan count", [](const Observation& x) { return when(x.summary.nan > 0, gravity(x)); }},
+    {"inf", "pos_inf neg_inf count",
+     [](const Observation& x) -> MaybeSeverity {
+       if (x.summary.pos_inf + x.summary.neg_inf == 0) return {};
+       return may_be_mask(x) ? Severity::info : gravity(x);
+     }},
+    {"vanishing_gradient", "abs_mean abs_max",
+     [](const Observation& x) {
+       return when(x.role == Role::gradient && x.summary.abs_mean > 0 && x.summary.abs_mean < 1e-9,
+                   Severity::warning);
+     }},
+    {"exploding_gradient", "abs_max norm",
+     [](const Observation& x) {
+       return when(x.role == Role::gradient && x.summary.abs_max() > 1e3, Severity::warning);
+     }},
+    {"all_zeros", "count",
+     [](const Observation& x) {
+       // Biases and statistics start as zeros.
+       const bool expected =
+           x.role == Role::statistic || (x.role == Role::weight && x.shape.size() < 2);
+       return when(x.summary.zero == x.summary.count && is_real_data(x),
+                   expected ? Severity::info : Severity::warning);
+     }},
+    {"constant", "mean count",
+     [](const Observation& x) {
+       return when(x.summary.min == x.summary.max && x.summary.min != 0 && is_real_data(x),
+                   Severity::info);
+     }},
+    {"outliers", "outlier_score abs_max abs_mean",
+     [](const Observation& x) {
+       const Summary& s = x.summary;
+       return when(s.abs_max() > 8 * s.abs_mean && 2 * s.zero < s.count && is_real_data(x) &&
+                       outlier_score(s) > 100,
+                   Severity::info);
+     }},
+    {"near_limit", "abs_max",
+     [](const Observation& x) -> MaybeSeverity {
+       // An 8-bit float is meant to be scaled to its whole range, and masks hold the lowest value.
+       if (!(x.summary.abs_max() > 3e4) || !is_float(x.dtype) || itemsize(x.dtype) == 1) return {};
+       const double limit = largest_finite(x.dtype);
+       return when(x.summary.max > limit / 2 ||
+                       (x.summary.min < -limit / 2 && x.summary.min > -0.99 * limit),
+                   Severity::warning);
+     }},
+});
+
+}  // namespace
+
+std::span<const BuiltinRule> builtin_rules() { return rules; }
+
+std::optional<Hit> GrowthDetector::add(std::int64_t step, std::int64_t bytes) {
+  constexpr int suspicious_rises = 10;
+  rises_ = last_bytes_ >= 0 && bytes > last_bytes_ ? rises_ + 1 : 0;
+  if (rises_ == 0) first_bytes_ = bytes;
+  last_bytes_ = bytes;
+  if (rises_ != suspicious_rises) return std::nullopt;
+  return Hit{.rule = "memory_growth",
+             .tensor = "all tensors",
+             .step = step,
+             .time = wall_time(),
+             .actual = {{"bytes", static_cast<double>(bytes)},
+                        {"bytes_per_step", static_cast<double>(bytes - first_bytes_) / rises_}}};
+}
+
+Hit make_issue(std::string_view rule, Severity severity, const Observation& where,
+               std::string message) {
+  return {.rule = std::string(rule),
+          .severity = severity,
+          .tensor = std::string(where.name),
+          .op = std::string(where.op),
+          .file = std::string(where.file),
+          .line = where.line,
+          .step = where.step,
+          .time = wall_time(),
+          .message = std::move(message)};
+}
+
+}  // namespace tensorblame
