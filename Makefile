@@ -6,6 +6,10 @@ export PATH := $(BIN):$(PATH)
 CPP_FILES = $(shell git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp')
 CONFIGURE = cmake -G Ninja -DTENSORBLAME_DEVELOPER=ON -DPython_EXECUTABLE=$(BIN)/python
 
+comma := ,
+build_sanitized = $(BIN)/$(CONFIGURE) -B build/$1 -DTENSORBLAME_SANITIZE=$2 --log-level=WARNING \
+  -DCMAKE_CXX_FLAGS_RELEASE=-O1 && $(BIN)/cmake --build build/$1 --target tensorblame_tests
+
 .PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format bench
 .NOTPARALLEL:
 
@@ -31,15 +35,15 @@ test-cpp: install
 	build/dev/tests/cpp/tensorblame_tests
 
 test-sanitizers: .venv/demo.installed
-	$(BIN)/$(CONFIGURE) -B build/asan -DTENSORBLAME_SANITIZE=address,undefined \
-	  -DCMAKE_CXX_FLAGS_RELEASE=-O1 --log-level=WARNING
-	$(BIN)/cmake --build build/asan --target tensorblame_tests
+	$(call build_sanitized,asan,address$(comma)undefined)
 	build/asan/tests/cpp/tensorblame_tests
+	$(call build_sanitized,tsan,thread)
+	build/tsan/tests/cpp/tensorblame_tests --test-suite=threads
 
 test-python: .venv/test.installed install
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-# Large downloads: pretrained models, and other versions of PyTorch and Python.
+# Large downloads: pretrained models, TensorFlow, MindSpore, llama.cpp, and other versions of PyTorch and Python.
 test-interop: .venv/interop.installed install
 	$(BIN)/pytest -q tests/interop
 
@@ -62,8 +66,13 @@ format: .venv/test.installed
 	$(BIN)/ruff check --fix --quiet --exit-zero
 	$(BIN)/ruff format --quiet
 
-bench: .venv/test.installed install
+build/tensorflow:
+	$(PYTHON) -m venv $@ && $@/bin/pip install --quiet tensorflow-cpu
+
+bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/cmake --build build/dev --target benchmarks
 	for benchmark in build/dev/bench/bench_*; do $$benchmark || exit; done
 	$(BIN)/python bench/summarize.py
+	$(BIN)/python bench/health.py build/tensorflow/bin/python
+	$(BIN)/python bench/files.py
 	$(BIN)/python bench/recording.py

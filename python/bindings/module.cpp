@@ -27,6 +27,17 @@ NB_MODULE(_core, module) {
   using namespace tensorblame;
   module.def("version", [] { return TENSORBLAME_VERSION; });
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
+  // A message may quote a damaged file or a path, and those need not be UTF-8.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& failure) {
+          PyErr_SetObject(static_cast<PyObject*>(type),
+                          python::to_python(std::string_view(failure.what())).ptr());
+        }
+      },
+      error.ptr());
   const nb::exception<NumericsError> numerics_error(module, "NumericsError", error);
   python::bind_summary(module);
   python::bind_tensor(module);

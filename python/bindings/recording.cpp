@@ -50,9 +50,9 @@ void bind_recording(nb::module_& module) {
       .def_prop_ro("trace", [](const Launch& self) { return self.settings().trace; })
       .def_prop_ro("environment",
                    [](const Launch& self) {
-                     std::vector<std::pair<std::string, fs::path>> variables;
-                     for (const auto& variable : to_environment(self.settings())) {
-                       variables.emplace_back(variable);
+                     std::vector<std::pair<std::string, nb::bytes>> variables;
+                     for (const auto& [name, value] : to_environment(self.settings())) {
+                       variables.emplace_back(name, nb::bytes(value.data(), value.size()));
                      }
                      return variables;
                    })

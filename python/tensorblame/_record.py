@@ -45,7 +45,7 @@ class Recording:
         # Processes that start inside the block are recorded too.
         for name, value in self._launch.environment:
             self._outer_environment[name] = os.environ.get(name)
-            os.environ[name] = os.fspath(value)
+            os.environ[name] = os.fsdecode(value)
         try:
             _adapters.attach()
         except BaseException as error:  # Ctrl-C while the adapter builds.

@@ -1,5 +1,7 @@
 #include "analysis/flow.h"
 
+#include <algorithm>
+
 #include "kernels/change.h"
 
 namespace tensorblame {
@@ -13,6 +15,7 @@ std::vector<LayerFlow> gradient_flow(const Source& source) {
   std::map<std::pair<std::int64_t, std::string>, std::size_t> index;
   std::map<std::pair<std::size_t, std::int64_t>, Totals> updates;
   std::map<std::pair<std::int64_t, std::string>, double> magnitudes;
+  std::map<std::string, std::size_t> optimizer_order;
   source.for_each([&](Item& item) {
     const bool is_gradient = item.role == Role::gradient;
     if (item.is_intermediate || item.step < 0 || !item.skipped.empty() ||
@@ -26,6 +29,7 @@ std::vector<LayerFlow> gradient_flow(const Source& source) {
     auto& steps = layers[found->second].steps;
     const Summary& summary = item.summarize();
     if (is_gradient) {
+      optimizer_order.try_emplace(std::string(layer), optimizer_order.size() + 1);
       const double norm = summary.non_finite() > 0 ? INFINITY
                           : summary.count > 0      ? summary.norm()
                                                    : 0;
@@ -42,6 +46,9 @@ std::vector<LayerFlow> gradient_flow(const Source& source) {
     steps[item.step - 1].update_ratio = totals.change / totals.magnitude;
   });
   std::erase_if(layers, [](const LayerFlow& layer) { return layer.steps.empty(); });
+  std::ranges::stable_sort(layers, {}, [&](const LayerFlow& flow) {
+    return std::pair(flow.rank, optimizer_order[flow.layer]);
+  });
   return layers;
 }
 

@@ -300,7 +300,7 @@ def test_a_cpp_program_gets_the_same_verdict(user, engine):
     assert fault["file"].endswith("overflow.cpp")
     assert 'debugger.op("square"' in fault["source"]
     assert (fault["module"], fault["step"], fault["kind"]) == ("norm", 2, "overflow")
-    assert "x[2] = 300" in fault["cause"]
+    assert "x holds 4 from 1 to 300" in fault["cause"]
 
 
 def test_hand_traced_ops_tell_a_mask_from_a_fault(user):

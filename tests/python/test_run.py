@@ -130,7 +130,7 @@ def test_having_seen_nothing_is_not_clean(user):
         (["run", "--eagre", "--", "true"], "no option --eagre"),
         (["why"], "no run was recorded from this directory"),
         (["why", "missing"], "cannot open missing: No such file"),
-        (["why", "."], ". is not a trace"),
+        (["why", "."], "this folder holds no trace"),
         ([], "run"),
     ],
 )

@@ -142,7 +142,14 @@ class Walker {
       return read_tensor(first.text, &element(arguments, 2), nullptr, name, depth + 1);
     if (maker == "_rebuild_sparse_tensor")
       return read_sparse(element(first.arguments, 0).text, element(arguments, 1), name, depth);
-    if (maker == "_reconstruct" && first.text == "ndarray") return read_ndarray(state, name);
+    if (maker == "_reconstruct" && first.text == "ndarray") {
+      return read_ndarray(element(state, 4), element(state, 2), element(state, 1),
+                          element(state, 3).integer != 0, name);
+    }
+    if (maker == "_frombuffer") {
+      return read_ndarray(first, element(arguments, 1), element(arguments, 2),
+                          element(arguments, 3).text == "F", name);
+    }
     if (is_one_of(maker,
                   "_rebuild_qtensor _rebuild_meta_tensor_no_storage _rebuild_nested_tensor")) {
       return skipped_item(name, "quantised, meta and nested tensors cannot be decoded");
@@ -189,15 +196,15 @@ class Walker {
   }
 
   /// The state is a version, the shape, the dtype, whether it is in Fortran order, and the bytes.
-  Item read_ndarray(const Pickled* state, const std::string& name) {
-    const Pickled& type = element(state, 2);
+  Item read_ndarray(const Pickled& data, const Pickled& type, const Pickled& shape, bool is_fortran,
+                    const std::string& name) {
     View view;
     if (!apply_numpy_type(element(type.arguments, 0).text, view))
       return skipped_item(name, "a NumPy array that does not hold numbers");
-    view = file_.outline(name, view.dtype, integers(element(state, 1)));
+    view = file_.outline(name, view.dtype, integers(shape));
     view.byte_swapped = element(type.state, 1).text == ">";
-    if (element(state, 3).integer != 0) make_fortran_order(view);
-    const std::string bytes = bytes_of(element(state, 4));
+    if (is_fortran) make_fortran_order(view);
+    const std::string bytes = bytes_of(data);
     view.data = file_
                     .slice(std::as_bytes(std::span(bytes)), 0, view.size() * itemsize(view.dtype),
                            "tensor " + name)
