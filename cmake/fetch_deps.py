@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from pathlib import Path
+from typing import Any
 
 from rattler import Gateway, install
 
@@ -12,9 +13,8 @@ async def fetch(lock: Path, prefix: Path, platform: str) -> None:
     rows = [row for row in rows if row[3] in ("any", platform)]
     digests = {name: digest for name, *_, digest in rows}
     specs = [f"{name} =={version} {build}" for name, version, build, *_ in rows]
-    found = await Gateway().query(
-        ["conda-forge"], sorted({"linux-64", platform}), specs, recursive=False
-    )
+    subdirs: list[Any] = sorted({"linux-64", platform})
+    found = await Gateway().query(["conda-forge"], subdirs, specs, recursive=False)
     pinned = {
         record.name.normalized: record
         for records in found

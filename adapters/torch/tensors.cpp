@@ -178,6 +178,7 @@ bool describe_strided(const at::TensorBase& tensor, Operand& operand) {
   view.dtype = *dtype;
   operand.base = data_of(storage);
   operand.capacity = static_cast<std::int64_t>(storage->nbytes());
+  operand.may_be_loss = operand.capacity == size && impl.requires_grad();
   if (impl.is_nested()) {
     view = View(operand.base, *dtype, {operand.capacity / size});
   } else {

@@ -74,6 +74,7 @@ struct Operand {
   double constant = 0;
   std::string_view argument;  ///< The parameter's name. It must outlive the op.
   Access access = Access::read;
+  bool may_be_loss = false;  ///< One number that can be differentiated.
 
   // Set by the recorder.
   Summary summary;                ///< Of an output.

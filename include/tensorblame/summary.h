@@ -40,7 +40,7 @@ struct Summary {
   std::int64_t non_finite() const { return nan + pos_inf + neg_inf; }
   std::int64_t finite() const { return count - non_finite(); }
   std::int64_t positive() const { return finite() - zero - negative; }
-  double abs_max() const { return std::max(std::abs(min), std::abs(max)); }
+  double abs_max() const { return -min > max || std::isnan(min) ? std::abs(min) : std::abs(max); }
   double norm() const { return std::sqrt(static_cast<double>(finite())) * std::hypot(mean, std); }
 
   /// Becomes the summary of these elements followed by those of `next`.

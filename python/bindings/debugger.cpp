@@ -208,12 +208,15 @@ void bind_debugger(nb::module_& module) {
            "Summarise a tensor and check the rules on it.")
       .def(
           "expect",
-          [](Debugger& self, std::string_view name, nb::handle array, std::string_view dtype,
+          [](Debugger& self, std::string_view name, nb::handle array, nb::handle dtype,
              const std::vector<std::int64_t>& shape) {
+            // np.float32 is a class, and torch.float32 prints with its package.
+            const std::string text = nb::str(nb::getattr(dtype, "__name__", dtype)).c_str();
             const BorrowedView view(array);
             const Caller caller;
             const nb::gil_scoped_release unlocked;
-            self.expect(name, *view, dtype_from(dtype), Dims(shape), caller.location());
+            self.expect(name, *view, dtype_from(text.substr(text.rfind('.') + 1)), Dims(shape),
+                        caller.location());
           },
           "name"_a, "x"_a, "dtype"_a, "shape"_a,
           "An error unless the tensor has this dtype and shape. -1 matches any extent.")

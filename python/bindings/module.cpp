@@ -25,6 +25,8 @@ DType dtype_from(std::string_view name) {
 
 NB_MODULE(_core, module) {
   using namespace tensorblame;
+  // A debugger that holds a Python callback is often part of a cycle that lasts until exit.
+  nb::set_leak_warnings(false);
   module.def("version", [] { return TENSORBLAME_VERSION; });
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
   // A message may quote a damaged file or a path, and those need not be UTF-8.

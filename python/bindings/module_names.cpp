@@ -20,6 +20,7 @@ namespace {
 struct Known {
   const Name* name = nullptr;
   bool is_root = false;
+  bool is_loose = false;
   PyObject* watcher = nullptr;  ///< A weak reference that removes this entry.
 };
 
@@ -82,7 +83,10 @@ PyObject* forget_module(PyObject* address, PyObject* watcher) {
 void remember(const Member& member) {
   PyObject* module = member.module.ptr();
   Known entry{intern(member.path.empty() ? Py_TYPE(module)->tp_name : member.path),
-              member.path.empty()};
+              member.path.empty(), member.path.empty()};
+  for (const char* table : {"_modules", "_parameters"}) {
+    if (entry.is_loose) for_each_member(module, table, [&](auto&&...) { entry.is_loose = false; });
+  }
   if (const auto found = known.find(module); found != known.end()) {
     entry.watcher = found->second.watcher;
   } else {
@@ -143,10 +147,11 @@ void name_model_of(PyObject* module) {
   for (const Member& member : largest) remember(member);
 }
 
-const Name* known_name(PyObject* module) {
+ModuleName known_name(PyObject* module) {
   const std::scoped_lock lock(mutex());
   const auto found = known.find(module);
-  return found != known.end() ? found->second.name : nullptr;
+  return found != known.end() ? ModuleName{found->second.name, found->second.is_loose}
+                              : ModuleName{};
 }
 
 }  // namespace
@@ -158,8 +163,8 @@ void set_module_class(PyObject* module_class, NameTensor callback) {
   for (auto& [module, entry] : known) entry.name = nullptr;
 }
 
-const Name* module_name(PyObject* module) {
-  if (const Name* name = known_name(module)) return name;
+ModuleName module_name(PyObject* module) {
+  if (const ModuleName found = known_name(module); found.name != nullptr) return found;
   const nb::gil_scoped_acquire gil;
   const nb::error_scope pending_error;
   name_model_of(module);

@@ -13,7 +13,12 @@ using NameTensor = void (*)(void* tensor, const char* name, bool is_parameter);
 /// With the GIL. It forgets the names that are known, since the adapter may have as well.
 void set_module_class(PyObject* module_class, NameTensor name_tensor);
 
+struct ModuleName {
+  const Name* name = nullptr;
+  bool is_loose = false;  ///< It has no owner, children or parameters, like an inline nn.ReLU().
+};
+
 /// For a module that is running on this thread. The GIL is taken only when a model is first seen.
-const Name* module_name(PyObject* module);
+ModuleName module_name(PyObject* module);
 
 }  // namespace tensorblame::python

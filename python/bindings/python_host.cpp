@@ -111,7 +111,7 @@ class PythonHost : public Host {
     lock.unlock();
     // A program that is itself installed has no other lines to be blamed on.
     if (place.site == nullptr) std::swap(place.site, place.detail);
-    if (module != nullptr) place.module = module_name(module);
+    if (module != nullptr) place.module = name_for_ops_of(module);
     return position;
   }
 
@@ -138,6 +138,20 @@ class PythonHost : public Host {
   }
 
  private:
+  /// A loose module is only a function, so its ops belong to the module that called it.
+  const Name* name_for_ops_of(PyObject* module) const {
+    const ModuleName own = module_name(module);
+    if (!own.is_loose) return own.name;
+    for (Frame frame = Frame::innermost(); frame; frame = frame.caller()) {
+      if (reinterpret_cast<PyObject*>(frame.code()) != rules_.module_call ||
+          frame.first_argument() == nullptr)
+        continue;
+      if (const ModuleName outer = module_name(frame.first_argument()); !outer.is_loose)
+        return outer.name;
+    }
+    return own.name;
+  }
+
   Author author_of(const PyObject* code, std::string_view file) const {
     if (code == rules_.module_call) return Author::module_call;
     if (code == rules_.backward_call) return Author::backward_call;

@@ -74,8 +74,9 @@ void bind_recording(nb::module_& module) {
   module.def("start_from_environment", recorder::start_from_environment);
   module.def("is_watching", recorder::is_watching);
   module.def("expect_named_outputs", recorder::expect_named_outputs);
-  module.def("module_name",
-             [](nb::handle running) { return std::string(text_of(module_name(running.ptr()))); });
+  module.def("module_name", [](nb::handle running) {
+    return std::string(text_of(module_name(running.ptr()).name));
+  });
   module.def("finish_all", recorder::finish_all, without_gil);
   module.def("leave_notice", [](const fs::path& trace, const nb::str& text) {
     leave_notice(trace, to_utf8(text.ptr()));

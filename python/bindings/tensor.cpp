@@ -134,6 +134,12 @@ void bind_tensor(nb::module_& module) {
              return nb::bytes(copy.view().data, copy.nbytes());
            })
       .def("item", item, nb::sig("def item(self, *index: int) -> float"))
+      .def("__bool__",
+           [](const Tensor& self) {
+             if (self.size() != 1)
+               throw Error("only a tensor of one element is true or false: use .numpy().any()");
+             return self.summary().zero == 0;
+           })
       .def("__getitem__", index)
       .def("__setitem__",
            [](const Tensor& self, nb::handle key, double value) { index(self, key).fill(value); })

@@ -70,7 +70,10 @@ int CheckResult::exit_status() const {
   const bool saw_nothing = tensors == 0 || std::ranges::any_of(rules, [](const RuleStatus& rule) {
                              return rule.checks == 0;
                            });
-  return saw_nothing ? 2 : 0;
+  const bool is_undecided = std::ranges::any_of(unchecked.hits(), [](const Hit& hit) {
+    return (hit.error & (all_nan | no_values | too_large_to_keep)) != 0;
+  });
+  return saw_nothing || is_undecided ? 2 : 0;
 }
 
 CheckResult check(const Source& source, const std::vector<Rule>& rules) {
@@ -110,6 +113,8 @@ CheckResult check(const Source& source, const std::vector<Rule>& rules) {
         hit.message = "NaN or Inf: the dump does not say which, or how many";
       }
       hit.rank = item.rank;
+      // The list is bounded, and a first step's hits must not crowd out the ones that matter.
+      if (hit.error != 0 && hit.error != no_previous_step) hit.severity = Severity::warning;
       (hit.error != 0 ? result.unchecked : result.hits).add(hit);
     }
     if (rules.empty() && item.values != nullptr) add_cast_risks(item, *item.summary, result.casts);

@@ -69,7 +69,8 @@ Tensor apply_slice(Tensor tensor, std::string_view text) {
     const auto number = [&](std::size_t i, std::optional<std::int64_t> fallback) {
       const auto value =
           i >= bounds.size() || trim(bounds[i]).empty() ? fallback : parse_integer(trim(bounds[i]));
-      if (!value || bounds.size() > 3) throw reject("write it as in NumPy, such as 0,2:5,...");
+      if (!value || bounds.size() > 3)
+        throw reject("use integers, ranges and ..., as in 0,2:5,...");
       return *value;
     };
     if (bounds.size() <= 1) {

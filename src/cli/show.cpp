@@ -21,6 +21,8 @@ void add_show(CLI::App& app, int& status) {
   command->add_flag("--json", options->json, "Print one JSON document");
   command->footer("Example:\n  tensorblame show model.safetensors wte.weight '[100:104, :8]'");
   command->callback([options, &status] {
+    if (options->name.starts_with('[') && options->slice.empty())
+      std::swap(options->name, options->slice);
     const Inspection inspection = inspect(*options->source.open(), options->name, options->slice);
     print(options->json ? inspection_json(inspection) : inspection_text(inspection));
     status = 0;

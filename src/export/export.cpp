@@ -7,6 +7,8 @@
 
 #include "export/output.h"
 #include "export/stage_writer.h"
+#include "formats/input.h"
+#include "tensor/words.h"
 
 namespace tensorblame {
 namespace {
@@ -45,10 +47,34 @@ std::vector<Item> items_with_values(const Source& source, std::string_view forma
   return items;
 }
 
+/// Replacing is for an earlier export, and never for the source or a folder of other things.
+void check_replaceable(const std::filesystem::path& target, std::string_view format) {
+  const auto check_file = [&](const std::filesystem::path& file) {
+    if (InputFile::was_opened(file))
+      throw Error(file.string() + " is part of the source, and is never replaced");
+  };
+  if (!is_directory(target)) return check_file(target);
+  if (format != "stage" && format != "tfdbg2")
+    throw Error(fmt::format("{} is a folder: name the {} file to write", target.string(), format));
+  for (std::filesystem::path file : std::filesystem::directory_iterator(target)) {
+    check_file(file);
+    const std::string entry = file.filename();
+    const bool is_ours = format == "tfdbg2" ? entry.starts_with("tfdbg_events.")
+                                            : is_one_of(file.extension().string(), ".f32 .json") &&
+                                                  exists(file.replace_extension(".f32"));
+    if (!is_ours || is_directory(target / entry)) {
+      throw Error(
+          fmt::format("{} holds {}, which is not part of a {} export, so it is never replaced",
+                      target.string(), entry, format));
+    }
+  }
+}
+
 }  // namespace
 
 ExportResult export_source(const Source& source, std::string_view format,
                            const std::filesystem::path& target, bool replace) {
+  check_replaceable(target, format);
   Staging staging(target, replace);
   ExportResult result;
   if (format == "tfdbg2" || format == "perfetto") {
@@ -67,6 +93,7 @@ ExportResult export_source(const Source& source, std::string_view format,
     throw Error(fmt::format("there is no tensor to export as {}{}", format,
                             result.skipped.empty() ? "" : ": " + result.skipped[0].second));
   }
+  check_replaceable(target, format);  // Again, since some files are opened only when read.
   staging.commit();
   return result;
 }

@@ -6,12 +6,17 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <mutex>
+#include <set>
 
 #include "source/file.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
 namespace {
+
+std::mutex opened_mutex;
+std::set<std::pair<dev_t, ino_t>> opened_files;
 
 class MappedValues : public Values {
  public:
@@ -43,6 +48,12 @@ class MappedValues : public Values {
 
 }  // namespace
 
+bool InputFile::was_opened(const std::filesystem::path& path) {
+  struct stat status{};
+  const std::scoped_lock lock(opened_mutex);
+  return stat(path.c_str(), &status) == 0 && opened_files.contains({status.st_dev, status.st_ino});
+}
+
 Input InputFile::open(const std::filesystem::path& path, bool may_be_empty) {
   const File file(path, O_RDONLY);
   std::shared_ptr<InputFile> input(new InputFile(path));
@@ -50,6 +61,10 @@ Input InputFile::open(const std::filesystem::path& path, bool may_be_empty) {
   if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path);
   if (!S_ISREG(status.st_mode))
     input->fail("expected a file, and this is a folder, pipe or device");
+  {
+    const std::scoped_lock lock(opened_mutex);
+    opened_files.emplace(status.st_dev, status.st_ino);
+  }
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0 && !may_be_empty)
     input->fail("the file is empty; was its download or save cut short?");
@@ -152,13 +167,6 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
                                                                   : std::nullopt;
-}
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (const auto part : std::views::split(text, separator))
-    parts.emplace_back(part.begin(), part.end());
-  return parts;
 }
 
 }  // namespace tensorblame

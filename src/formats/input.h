@@ -31,6 +31,10 @@ class InputFile : public std::enable_shared_from_this<InputFile> {
   /// Refuses an empty file, and a Git LFS pointer or web page that stands in for the real one.
   static std::shared_ptr<const InputFile> open(const std::filesystem::path& path,
                                                bool may_be_empty = false);
+
+  /// Whether this process has ever read that file as a source, under any name.
+  static bool was_opened(const std::filesystem::path& path);
+
   ~InputFile();
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
@@ -106,7 +110,5 @@ std::vector<std::filesystem::path> list_folder(const std::filesystem::path& fold
 
 /// Empty unless the whole text is a number.
 std::optional<std::int64_t> parse_integer(std::string_view text);
-
-std::vector<std::string_view> split(std::string_view text, char separator);
 
 }  // namespace tensorblame

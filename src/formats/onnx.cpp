@@ -35,7 +35,7 @@ constexpr auto onnx_dtypes = std::to_array<std::pair<DType, int>>({
 // Field numbers, from onnx.proto.
 constexpr int model_graph = 7;
 constexpr int graph_node = 1, graph_initializer = 5, graph_sparse_initializer = 15;
-constexpr int node_attribute = 5, attribute_graph = 6, attribute_graphs = 11;
+constexpr int node_attribute = 5, attribute_tensor = 5, attribute_graph = 6, attribute_graphs = 11;
 constexpr int tensor_dims = 1, tensor_type = 2, tensor_name = 8, tensor_raw = 9,
               tensor_external = 13;
 
@@ -62,12 +62,15 @@ class ModelReader {
       items_.push_back(read_sparse(sparse));
     for (const Message& node : graph.children(graph_node)) {
       for (const Message& attribute : node.children(node_attribute)) {
+        constants_ += attribute[attribute_tensor].number != 0 ? 1 : 0;
         for (const int field : {attribute_graph, attribute_graphs}) {
           for (const Message& inner : attribute.children(field)) read_graph(inner, depth + 1);
         }
       }
     }
   }
+
+  std::int64_t constants() const { return constants_; }
 
  private:
   Item read_tensor(const Message& tensor) {
@@ -117,6 +120,7 @@ class ModelReader {
 
   const InputFile& file_;
   Items& items_;
+  std::int64_t constants_ = 0;
   std::map<std::string_view, Input> data_files_;
 };
 
@@ -125,7 +129,12 @@ class ModelReader {
 void read_onnx(const Input& file, Items& items) {
   const Message model(*file, file->bytes());
   if (model[model_graph].number == 0) file->fail("it has no graph, so it is not an ONNX model");
-  ModelReader(*file, items).read_graph(model.child(model_graph), 0);
+  ModelReader reader(*file, items);
+  reader.read_graph(model.child(model_graph), 0);
+  if (reader.constants() > 0) {
+    items.push_back(skipped_item(fmt::format("constants in nodes ({})", reader.constants()),
+                                 "only initialisers are read"));
+  }
 }
 
 }  // namespace tensorblame

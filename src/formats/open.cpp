@@ -82,9 +82,34 @@ void read_tensor_file(const fs::path& path, Items& items, bool may_be_index = tr
                                                        : "any known format");
 }
 
+/// "model-00002-of-00003.safetensors" tells which other files there must be.
+void check_all_shards_exist(const fs::path& shard) {
+  const std::string name = shard.filename();
+  const std::size_t at = name.rfind("-of-");
+  constexpr std::size_t digits = 5;
+  if (at == name.npos || at < digits || !parse_integer(name.substr(at - digits, digits))) return;
+  const auto path_of = [&](std::int64_t number) {
+    return shard.parent_path() /
+           std::string(name).replace(at - digits, digits, fmt::format("{:05}", number));
+  };
+  // Some writers count from 0, and then the last number may or may not be used.
+  const std::int64_t total = parse_integer(name.substr(at + 4, digits)).value_or(0);
+  const std::int64_t last = exists(path_of(0)) ? total - 1 : total;
+  for (std::int64_t number = 1; number <= last; ++number) {
+    if (!exists(path_of(number)))
+      throw Error(path_of(number).string() + " is missing; was the download cut short?");
+  }
+}
+
 /// A model's folder often holds the same weights in several formats, so only the first kind is
 /// read.
 void read_model_folder(const fs::path& folder, std::span<const fs::path> paths, Items& items) {
+  const auto ends_with_any = [](const fs::path& path, std::string_view endings) {
+    const std::string name = to_lower(path.filename().string());
+    return !name.starts_with("._") &&
+           std::ranges::any_of(split(endings, ' '),
+                               [&](std::string_view ending) { return name.ends_with(ending); });
+  };
   for (const std::string_view kind :
        {".safetensors.index.json", ".safetensors", ".gguf", ".bin.index.json",
         ".pt .pth .ckpt model.bin", ".onnx", ".npy .npz"}) {
@@ -93,10 +118,10 @@ void read_model_folder(const fs::path& folder, std::span<const fs::path> paths, 
       const std::string name = to_lower(path.filename().string());
       const bool is_later_part =
           kind == ".gguf" && name.find("-of-") != name.npos && name.find("-00001-of-") == name.npos;
-      return !name.starts_with("._") && !is_later_part &&
-             std::ranges::any_of(split(kind, ' '),
-                                 [&](std::string_view ending) { return name.ends_with(ending); });
+      return !is_later_part && ends_with_any(path, kind);
     });
+    if (files.empty()) continue;
+    check_all_shards_exist(files.front());
     for (const fs::path& path : files) {
       const std::size_t first = items.size();
       read_tensor_file(path, items);
@@ -105,7 +130,16 @@ void read_model_folder(const fs::path& folder, std::span<const fs::path> paths, 
       for (Item& item : std::span(items).subspan(first))
         item.name = path.stem().string() + "/" + item.name;
     }
-    if (!files.empty()) return;
+    for (const fs::path& path : paths) {
+      const bool was_read = ends_with_any(path, kind) ||
+                            (kind.ends_with(".index.json") && InputFile::was_opened(path));
+      if (!was_read &&
+          ends_with_any(path, ".safetensors .gguf .pt .pth .ckpt .bin .onnx .npy .npz")) {
+        items.push_back(
+            skipped_item(path.filename(), "another file in the folder: name it to read it"));
+      }
+    }
+    return;
   }
   throw Error(fmt::format("{}: this folder holds no trace, dump or tensor file", folder.string()));
 }

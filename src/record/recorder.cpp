@@ -91,8 +91,8 @@ struct State : Tracker::Listener {
   void finish_if(Predicate is_chosen) {
     for (Recording& recording : recordings) {
       if (!is_chosen(recording)) continue;
-      tracker.conclude(ops, [&](const Link& link, const Harm& harm) {
-        recording.casebook().harmed(link, harm, Outcome::fault_if_failed);
+      tracker.conclude(ops, [&](const Link& link, const Harm& harm, Outcome outcome) {
+        recording.casebook().harmed(link, harm, outcome);
       });
       recording.finish();
     }

@@ -99,7 +99,10 @@ std::string check_text(const CheckResult& result, bool all) {
                      omission_lines(result.skipped, result.gaps);
   text += result.tensors == 0
               ? "no tensor was found, so nothing was checked"
-              : fmt::format("{} in {}", found == 0 ? "nothing found" : counted(found, "hit"),
+              : fmt::format("{} in {}",
+                            found > 0                   ? counted(found, "hit")
+                            : result.exit_status() == 0 ? "nothing found"
+                                                        : "not every rule could be checked; no hit",
                             counted(result.tensors, "tensor"));
   if (const auto hidden = result.hits.hits().size() - shown.size())
     text += fmt::format("; --all adds {}", counted(hidden, "note"));

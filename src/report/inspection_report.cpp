@@ -60,6 +60,12 @@ std::string bad_text(const Inspection& inspection) {
   return text;
 }
 
+std::string value_text(const Tensor& values, const Dims& index) {
+  if (can_be_non_finite(values.dtype())) return format_number(values.at(index));
+  return values.dtype() == DType::uint64 ? std::to_string(values.item<std::uint64_t>(index))
+                                         : std::to_string(values.item<std::int64_t>(index));
+}
+
 /// The corners of the first matrix, as NumPy prints them.
 std::string values_text(Tensor values) {
   if (values.size() == 0) return {};
@@ -84,7 +90,7 @@ std::string values_text(Tensor values) {
       const Dims index = values.rank() == 2   ? Dims{row, column}
                          : values.rank() == 1 ? Dims{column}
                                               : Dims{};
-      cells.push_back(row < 0 || column < 0 ? "..." : format_number(values.at(index)));
+      cells.push_back(row < 0 || column < 0 ? "..." : value_text(values, index));
     }
   }
   return fmt::format("\nvalues{}\n{}", leading.empty() ? "" : fmt::format(" at [{}:, :]", leading),

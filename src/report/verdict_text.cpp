@@ -39,7 +39,9 @@ std::string result_words(const Harm& harm) {
       return harm.by != nullptr ? fmt::format("the input that {} refused", short_name(harm.by))
                                 : "what the program tested just before it failed";
     case Result::dump: return printable(text_of(harm.tensor));
-    case Result::stall: return "the gradients at every loss scale";
+    case Result::stall:
+      return harm.by != nullptr ? "the gradients at every loss scale"
+                                : "the loss, so that the program skipped every later step";
     default: return "the forward pass";
   }
 }
@@ -165,7 +167,7 @@ std::string remaining_lines(const Verdict& verdict) {
 }
 
 std::string outcome_line(const Verdict& verdict) {
-  const std::string ops = counted(verdict.ops, "op");
+  const std::string ops = counted(verdict.ops, verdict.counts_tensors ? "tensor" : "op");
   std::string text;
   if (!verdict.faults.empty()) {
     text = fmt::format("{} in {}", counted(verdict.faults.size(), "fault"), ops);

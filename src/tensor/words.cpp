@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 namespace tensorblame {
 namespace {
@@ -80,6 +81,13 @@ std::optional<DType> parse_dtype(std::string_view text) {
     if (word.starts_with(brief)) return dtype_named(std::string(full) + word.substr(brief.size()));
   }
   return std::nullopt;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (const auto part : std::views::split(text, separator))
+    parts.emplace_back(part.begin(), part.end());
+  return parts;
 }
 
 std::string printable(std::string_view text) {

@@ -16,6 +16,7 @@ bool is_one_of(std::string_view word, std::string_view words);
 
 std::string to_lower(std::string_view text);
 std::string_view trim(std::string_view text);
+std::vector<std::string_view> split(std::string_view text, char separator);
 
 /// The candidate that `word` is most likely a slip for, or nothing.
 std::string_view closest_word(std::string_view word, std::span<const std::string_view> candidates);

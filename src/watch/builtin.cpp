@@ -1,6 +1,7 @@
 #include "watch/builtin.h"
 
 #include "source/stream_writer.h"
+#include "tensor/words.h"
 #include "watch/statistics.h"
 
 namespace tensorblame {
@@ -16,12 +17,11 @@ Severity gravity(const Observation& x) {
   return x.role == Role::weight ? Severity::critical : Severity::error;
 }
 
-/// Scores hold -Inf wherever they are masked, and a stored mask has one other value at most.
-bool may_be_mask(const Observation& x) {
-  const Summary& s = x.summary;
-  if (x.role == Role::gradient) return false;
-  if (x.role == Role::statistic && s.finite() == 0) return true;  // A running minimum's start.
-  return s.pos_inf == 0 && (x.role == Role::activation || s.finite() == 0 || s.min == s.max);
+bool has_any(std::string_view name, std::string_view words) {
+  const std::string lower = to_lower(name);
+  return std::ranges::any_of(split(words, ' '), [&](std::string_view word) {
+    return lower.find(word) != std::string::npos;
+  });
 }
 
 bool is_real_data(const Observation& x) {
@@ -33,7 +33,7 @@ constexpr auto rules = std::to_array<BuiltinRule>({
     {"inf", "pos_inf neg_inf count",
      [](const Observation& x) -> MaybeSeverity {
        if (x.summary.pos_inf + x.summary.neg_inf == 0) return {};
-       return may_be_mask(x) ? Severity::info : gravity(x);
+       return is_inf_by_design(x) ? Severity::info : gravity(x);
      }},
     {"vanishing_gradient", "abs_mean abs_max",
      [](const Observation& x) {
@@ -78,6 +78,20 @@ constexpr auto rules = std::to_array<BuiltinRule>({
 }  // namespace
 
 std::span<const BuiltinRule> builtin_rules() { return rules; }
+
+bool is_inf_by_design(const Observation& x) {
+  const Summary& s = x.summary;
+  if (x.role == Role::gradient) return false;
+  // A running minimum, or a best score so far, starts there.
+  if (s.finite() == 0 && (x.role == Role::statistic || has_any(x.name, "best min_val max_val")))
+    return true;
+  if (s.pos_inf > 0) return false;
+  // Scores hold -Inf wherever they are masked. A lone -Inf is a result, unless an op's constant.
+  if (x.role == Role::activation && (s.count > 1 || !x.op.empty())) return true;
+  if (has_any(x.name, "mask")) return true;
+  if (s.finite() == 0 || has_any(x.name, "weight")) return false;
+  return has_any(x.name, "logits scores log_prob") || (x.shape.size() > 1 && s.min == s.max);
+}
 
 std::optional<Hit> GrowthDetector::add(std::int64_t step, std::int64_t bytes) {
   constexpr int suspicious_rises = 10;

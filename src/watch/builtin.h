@@ -19,6 +19,10 @@ struct BuiltinRule {
 
 std::span<const BuiltinRule> builtin_rules();
 
+/// Whether a tensor's infinities look like a mask or a sentinel. With no data flow to go by, this
+/// is a guess from its values, role and name.
+bool is_inf_by_design(const Observation& tensor);
+
 /// Spots a total that rises on every step.
 class GrowthDetector {
  public:

@@ -62,7 +62,8 @@ std::string Hit::str() const {
                                  tensor.empty() ? op : tensor);
   if (step >= 0) text += fmt::format(" at step {}", step);
   if (rank >= 0) text += fmt::format(" on rank {}", rank);
-  text += ": " + rule;
+  const std::string label = fmt::format("{}: ", name(severity));
+  text += ": " + rule.substr(to_lower(rule).starts_with(label) ? label.size() : 0);
   if (!details.empty()) text += fmt::format(" ({})", fmt::join(details, ", "));
   if (!file.empty()) text += fmt::format(", at {}:{}", file, line);
   return printable(text);
@@ -78,6 +79,9 @@ Rule Rule::parse(std::string_view text) {
     if (!to_lower(text).starts_with(fmt::format("{}: ", severity))) continue;
     rule.severity_ = severity_named(severity);
     start = severity.size() + 1;
+  }
+  if (const std::size_t colon = text.find(": "); start == 0 && colon < text.find(' ')) {
+    throw_at(text, 0, "a severity is info, warning, error or critical");
   }
   if (const std::size_t at = find_if_word(text); at != std::string::npos && at >= start) {
     const std::string_view pattern = unquoted(trim(text.substr(start, at - start)));

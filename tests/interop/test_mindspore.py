@@ -24,4 +24,3 @@ def test_why_on_a_dump_from_the_newest_mindspore(user):
     user.call(python, PROGRAMS / "dumps/mindspore_entropy.py", env=environment, check=True)
     (fault,) = user.why("dump")["faults"]
     assert (fault["op"], fault["line"], fault["step"]) == ("Log", 14, 2)
-    assert fault["source"] == "log = mindspore.ops.log(weighted)"

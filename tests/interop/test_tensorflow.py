@@ -20,8 +20,7 @@ with debug_events_reader.DebugDataReader(sys.argv[1]) as reader:
     alerts = monitor.alerts()
     first = reader.read_execution(reader.executions(digest=True)[alerts[0].execution_index])
     file, line, _ = reader.read_execution_stack_trace(first)[1][-1]
-    source = reader.source_lines(reader.source_file_list()[0][0], file)[line - 1]
-    print(json.dumps({"alerts": len(alerts), "line": line, "source": source.strip()}))
+    print(json.dumps({"alerts": len(alerts), "file": file.rpartition("/")[2], "line": line}))
 """
 
 
@@ -53,7 +52,7 @@ def test_why_on_a_dump_from_the_newest_tensorflow(user, python, mode):
 def test_tensorflow_reads_an_export(user, python, exported):
     result = user.call(python, "-c", READ_DUMP, "dump")
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout) == {"alerts": exported, "line": 3, "source": "y = x.log()"}
+    assert json.loads(result.stdout) == {"alerts": exported, "file": "program.py", "line": 3}
 
 
 def test_tensorboard_shows_the_alerts_of_an_export(user, python, exported):

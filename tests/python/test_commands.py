@@ -161,3 +161,57 @@ def test_the_stage_dumper(user):
     sidecar = json.loads((user.folder / "new/dump/enc.block.out.json").read_text())
     assert (sidecar["nan"], sidecar["order"], sidecar["stage"]) == (1, 1, 'a "stage"')
     assert [path.name for path in (user.folder / "new").iterdir()] == ["dump"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "status"),
+    [
+        ("fc.weight", [[-np.inf] * 2] * 2, 1),
+        ("fc.weight", [[0, -np.inf], [0, 0]], 1),
+        ("fc.bias", [0, -np.inf, 0], 1),
+        ("logit_scale", -np.inf, 1),
+        ("loss", -np.inf, 1),
+        ("logits", [1, np.inf], 1),
+        ("logits", [1, -np.inf, 2], 0),
+        ("attention.bias", [[0, -np.inf], [0, 0]], 0),
+        ("padding_mask", [-np.inf], 0),
+        ("best_loss", np.inf, 0),
+    ],
+)
+def test_a_stored_mask_or_sentinel_is_told_from_a_broken_tensor(user, name, values, status):
+    np.savez(user.folder / "x.npz", **{name: np.array(values)})
+    assert [user.tensorblame(job, "x.npz").returncode for job in ("check", "why")] == [status] * 2
+
+
+def test_force_spares_the_source_and_folders_of_other_things(user):
+    notes = user.write("precious", "folder/notes.txt")
+    weights = user.folder / "folder/model.safetensors"
+    safetensors.numpy.save_file({"w": WEIGHT}, weights)
+    before = weights.read_bytes()
+    for source, kind, target in [
+        ("m.npz", "npz", "folder/"),
+        ("m.npz", "stage", "folder"),
+        ("folder", "npz", weights),
+    ]:
+        result = user.tensorblame("export", source, "--to", kind, "-o", target, "--force")
+        assert result.returncode == 2
+    assert (notes.read_text(), weights.read_bytes()) == ("precious", before)
+    again = ["export", "m.npz", "--to", "stage", "-o", "out", "--force"]
+    assert [user.tensorblame(*again).returncode for _ in range(2)] == [0, 0]
+
+
+def test_a_folder_says_what_is_missing_or_was_not_read(user):
+    def save_shard(number):
+        path = user.folder / f"model-0000{number}-of-00003.safetensors"
+        safetensors.numpy.save_file({f"w{number}": WEIGHT}, path)
+
+    save_shard(1)
+    save_shard(3)
+    assert "model-00002-of-00003.safetensors is missing" in user.tensorblame("check", ".").stderr
+    save_shard(2)
+    assert [entry["name"] for entry in user.json("check", ".")["skipped"]] == ["m.npz"]
+
+
+def test_show_needs_no_name_for_one_tensor_and_prints_integers_whole(user):
+    np.save(user.folder / "one.npy", np.array([2**53 + 1, 5]))
+    assert "9007199254740993\n" in user.tensorblame("show", "one.npy", "[:1]").stdout

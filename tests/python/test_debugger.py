@@ -335,3 +335,35 @@ def test_a_c_program_watches_and_stops_in_gdb(user, engine):
     assert "SIGTRAP" in session.stdout
     assert "min -192  max 192" in session.stdout, session.stderr
     assert "exited normally" in session.stdout
+
+
+def test_a_module_that_calls_a_loose_one_has_one_output(user):
+    source = """
+    import torch
+
+    class Block(torch.nn.Linear):
+        def forward(self, x):
+            return torch.nn.ReLU()(x + 500) - 500
+
+    torch.nn.Sequential(Block(1, 1))(torch.ones(1))
+    """
+    user.run(source)
+    assert [row["max"] for row in user.json("stats", "-n", "0")["tensors"]] == [1]
+
+
+def test_a_rule_that_a_trace_cannot_settle_does_not_pass(user):
+    user.run(TRAINING)
+    result = user.tensorblame("check", "-w", "0 if step > 0 and percent_within(0.1, 0.2) > 99")
+    assert (result.returncode, "nothing found" in result.stdout) == (2, False)
+
+
+def test_a_mistyped_severity_is_not_taken_for_a_pattern():
+    with pytest.raises(tensorblame.Error, match="a severity is"):
+        Debugger().watch("warn: * if nan")
+
+
+def test_expect_takes_the_dtypes_of_numpy():
+    debugger = Debugger()
+    for dtype in (np.float32, np.dtype("f4"), "float32", np.int8):
+        debugger.expect("x", NOISE, dtype, [-1])
+    assert [hit.rule for hit in debugger.issues()] == ["dtype_mismatch"]

@@ -88,8 +88,9 @@ def test_mindspore(user):
 
 STATISTICS = """\
 Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,Max Value,Min Value,L2Norm Value
-Conv2D,Conv2D-op1,0,0,10,output,0,24,float32,"(2,3)",7.5,-1,9
-Log,Log-op2,0,0,11,output,0,24,float32,"(2,3)",nan,nan,nan
+Conv2D,Conv2D-op1,0,0,10,output,0,24,float32,"(2,3)",7.5,-1,9,
+Log,Log-op2,0,0,11,output,0,24,float32,"(2,3)",nan,nan,nan,
+Add,Add-op3,0,0,12,output,0,4,float32,"()",,-1,1,
 """  # noqa: E501
 
 
@@ -97,9 +98,10 @@ Log,Log-op2,0,0,11,output,0,24,float32,"(2,3)",nan,nan,nan
 def test_mindspore_statistics(user, windows):
     text = "\ufeff" + STATISTICS.upper().replace("\n", "\r\n\r\n") if windows else STATISTICS
     user.write("", "rank_3/net/0/7/statistic.csv").write_bytes(text.encode())
-    first, second = user.json("stats", ".")["tensors"]
+    first, second, third = user.json("stats", ".")["tensors"]
     assert (first["rank"], first["step"], first["shape"], first["max"]) == (3, 7, [2, 3], 7.5)
     assert (second["non_finite"], second["nan"], second["max"]) == (1, None, None)
+    assert (third["shape"], third["min"], third["abs_max"]) == ([], -1, None)
     assert user.why(".")["faults"][0]["op"].lower() == "log"
 
 

@@ -295,3 +295,10 @@ def test_a_file_cannot_reach_outside_its_folder_or_explode(user):
     with zipfile.ZipFile(user.folder / "b.pt", "w") as archive:
         archive.writestr("b/data.pkl", pickle.dumps(bomb, 2))
     assert "repeats its own contents" in refusal(user, "a.pt", (user.folder / "b.pt").read_bytes())
+
+
+def test_a_python_float_in_a_checkpoint_counts_if_it_is_nan(user):
+    torch.save({"w": torch.ones(1), "loss": float("nan"), "lr": 0.1}, user.folder / "a.pt")
+    assert [
+        hit["tensor"] for hit in user.json("check", "a.pt")["hits"] if hit["rule"] == "nan"
+    ] == ["loss"]

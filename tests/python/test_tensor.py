@@ -72,5 +72,11 @@ def test_facts_comparison_and_devices():
     assert tensor.to("cpu").item(0, -1) == 2**62 + 1
     with pytest.raises(tensorblame.Error, match=r"cuda:1: this build .* has no CUDA"):
         tensor.to("cuda:1")
-    with pytest.raises(tensorblame.Error, match="int64 cannot hold 0.5"):
+    with pytest.raises(tensorblame.Error, match=r"int64 cannot hold 0\.5"):
         tensor[0, 0] = 0.5
+
+
+def test_truth_follows_the_value():
+    assert [bool(Tensor(np.array([value])) > 1) for value in (0.0, 2.0)] == [False, True]
+    with pytest.raises(tensorblame.Error, match="one element"):
+        bool(Tensor(np.zeros(3)) > 1)

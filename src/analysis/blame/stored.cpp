@@ -5,6 +5,7 @@
 #include "analysis/blame/birth.h"
 #include "analysis/blame/casebook.h"
 #include "analysis/blame/op_type.h"
+#include "watch/builtin.h"
 
 namespace tensorblame {
 namespace {
@@ -104,8 +105,8 @@ class GraphTracker {
 
   static bool may_be_stored_mask(const Item& item) {
     const Summary& s = *item.summary;
-    return s.nan + s.pos_inf == 0 &&
-           (item.role == Role::activation || s.finite() == 0 || s.min == s.max);
+    return s.nan == 0 && is_inf_by_design({item.name, item.dtype, item.shape, s, nullptr, item.role,
+                                           item.step, item.op});
   }
 
   std::map<std::uint32_t, Finding> findings_;
@@ -124,6 +125,7 @@ class GraphTracker {
 Verdict make_verdict(const Source& source) {
   if (const auto trace = source.trace()) return make_verdict(trace);
   Verdict verdict;
+  verdict.counts_tensors = true;
   std::map<std::int64_t, GraphTracker> ranks;
   std::int64_t unjudged = 0;
   const auto gaps = source.for_each([&](Item& item) {

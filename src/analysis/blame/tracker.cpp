@@ -71,6 +71,7 @@ void Tracker::prepare(Op& op) {
 }
 
 void Tracker::observe(const Op& op) {
+  if (op.place.phase == Phase::backward) refused_losses_.count = 0;
   bool reads_taint = false;
   bool reads_decision = false;
   for (const Operand& input : op.inputs) {
@@ -129,21 +130,32 @@ Lineage Tracker::decision_in(const Op& op) {
                        std::tie(culprit, found) = std::pair(lineage, kind);
                    });
   if (culprit == nullptr) return nullptr;
-  if (tests)
+  if (tests) {
+    const bool is_new =
+        last_test_.lineage == nullptr || last_test_.lineage->origin != culprit->origin;
     last_test_ = {culprit,
                   {Result::failure, found, input.buffer->name, nullptr, op.place, op.step},
                   op.index};
+    if (is_new && input.may_be_loss && refused_losses_.count++ == 0)
+      refused_losses_.first = last_test_;
+  }
   // `x > 0` is a way to find the valid entries, unless there is none.
   if (tests || (orders && summarize_unlocated(input.view).finite() > 0)) return nullptr;
   return culprit;
 }
 
 void Tracker::conclude(std::uint64_t last_op,
-                       const std::function<void(const Link&, const Harm&)>& report) const {
+                       const std::function<void(const Link&, const Harm&, Outcome)>& report) const {
+  constexpr int too_many_skips = 8;
+  if (refused_losses_.count >= too_many_skips) {
+    Harm harm = refused_losses_.first.harm;
+    harm.result = Result::stall;
+    return report(*refused_losses_.first.lineage, harm, Outcome::fault);
+  }
   constexpr std::uint64_t just_before = 32;
   const Lineage& lineage = last_test_.lineage;
   if (lineage != nullptr && !lineage->origin->reached && last_op - last_test_.op <= just_before)
-    report(*lineage, last_test_.harm);
+    report(*lineage, last_test_.harm, Outcome::fault_if_failed);
 }
 
 void Tracker::write_outputs(const Op& op) {

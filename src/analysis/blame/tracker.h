@@ -41,16 +41,17 @@ class Tracker {
   /// Whether backward or an optimizer has written a bad value since this was last asked.
   bool take_bad_update() { return std::exchange(bad_update_, false); }
 
-  /// Reports the bad value that the program tested in its last few ops, if any: it may be why it
-  /// ended.
+  /// Reports the bad value that the program tested in its last few ops, which may be why it ended,
+  /// or the bad losses that kept it from training up to its end.
   void conclude(std::uint64_t last_op,
-                const std::function<void(const Link&, const Harm&)>& report) const;
+                const std::function<void(const Link&, const Harm&, Outcome)>& report) const;
 
   /// Forgets what it has learnt of the program, for a new recording.
   void reset() {
     escaped_nan_ = nullptr;
     last_test_ = {};
     skips_ = {};
+    refused_losses_ = {};
     gradients_are_scaled_ = bad_update_ = false;
   }
 
@@ -76,7 +77,14 @@ class Tracker {
     double first_inverse_scale = 0;
   };
 
+  /// The bad losses that the program has tested since it last ran backward.
+  struct RefusedLosses {
+    int count = 0;
+    Test first;
+  };
+
   Listener& listener_;
+  RefusedLosses refused_losses_;
   Test last_test_;
   Skips skips_;
   Lineage escaped_nan_;  ///< The first harmful NaN that left for the host, and may come back.

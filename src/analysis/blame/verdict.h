@@ -34,6 +34,7 @@ struct Verdict {
   std::vector<Hit> hits;  ///< Those that count as a fault does.
   std::vector<RuleStatus> rules;
   std::uint64_t ops = 0;
+  bool counts_tensors = false;  ///< In `ops`, for a source that is not a trace.
   std::uint64_t ops_dropped = 0;
   bool running = false;
   bool died = false;        ///< The launcher was killed, so how the program ended is not known.

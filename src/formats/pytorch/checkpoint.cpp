@@ -54,6 +54,14 @@ std::string bytes_of(const Pickled& node) {
   return bytes;
 }
 
+/// It has no data unless the node is a Python float.
+View float_of(const Pickled& node) {
+  const bool is_float = node.kind == Kind::real && node.text.size() == sizeof(double);
+  View view(is_float ? node.text.data() : nullptr, DType::float64, Dims{});
+  view.byte_swapped = true;
+  return view;
+}
+
 std::string describe(const Pickled& node) {
   switch (node.kind) {
     case Kind::none: return "None";
@@ -86,6 +94,9 @@ class Walker {
     bool found = true;
     if (auto item = read_tensor(node.maker(), node.arguments, node.state, own_name, 0)) {
       items_.push_back(std::move(*item));
+    } else if (const View number = float_of(node);
+               number.data != nullptr && summarize(number).nan > 0) {
+      items_.push_back(item_of(own_name, Tensor::copy_of(number)));  // Such as a saved loss.
     } else if (!walk_contents(node, name)) {
       found = false;
       items_.resize(listed);
