@@ -13,6 +13,7 @@ nb::tuple to_tuple(const Dims& dims) {
 }
 
 nb::str to_python(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed.
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 

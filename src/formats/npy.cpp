@@ -107,7 +107,7 @@ Item read_deflated(const ZipEntry& entry, std::string name) {
   // Nearly every header fits the first piece, and the rest need not be inflated to find that out.
   for (const std::size_t piece : {std::size_t{512}, largest_npy_header + 16}) {
     entry.stream(0, piece, [&](Bytes start) {
-      if (piece > 512 || as_text(start).find("\n", 12) != std::string_view::npos)
+      if (piece > 512 || as_text(start).find('\n', 12) != std::string_view::npos)
         header = read_header(*entry.file, start, name);
       return false;
     });
