@@ -122,8 +122,10 @@ class Buffers {
   }
 
   Entry& add(c10::StorageImpl* storage) {
-    if (keepers == 0) retire_some();
-    if (spare_.empty()) spare_.push_back(new Entry);
+    if (keepers == 0) retire_some(storage->sym_nbytes().maybe_as_int().value_or(0));
+    if (spare_.empty()) {
+      for (Entry& entry : slabs_.emplace_back(1024)) spare_.push_back(&entry);
+    }
     Entry* entry = spare_.back();
     spare_.pop_back();
     auto strong = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage);
@@ -142,24 +144,31 @@ class Buffers {
     return true;
   }
 
-  /// Most storages die young, and are found while they are still in the cache.
-  void retire_some() {
+  /// Most storages die young, and are found while they are still in the cache. A dead one that is
+  /// kept splits the heap's free space, so large allocations pay for looking sooner.
+  void retire_some(std::size_t allocated) {
     constexpr std::size_t nursery = 16;
-    if (young_.size() < nursery) return;
+    constexpr std::size_t bytes_per_look = 4096;
+    bytes_since_sweep_ += allocated;
+    const bool is_due = bytes_since_sweep_ > bytes_per_look * (old_.size() + nursery);
+    if (young_.size() < nursery && !is_due) return;
     for (Entry* entry : young_) {
       if (!retire(entry)) old_.push_back(entry);
     }
     young_.clear();
-    if (old_.size() < next_sweep_) return;
+    if (old_.size() < next_sweep_ && !is_due) return;
     std::erase_if(old_, [this](Entry* entry) { return retire(entry); });
     next_sweep_ = old_.size() * 3 / 2 + 64;
+    bytes_since_sweep_ = 0;
   }
 
   LightMutex& mutex_ = fork_safe_mutex<Buffers>();
   ska::flat_hash_map<c10::StorageImpl*, Entry*> entries_;
   std::uint32_t names_version_ = 0;
   std::vector<Entry*> young_, old_, spare_;
+  std::vector<std::vector<Entry>> slabs_;
   std::size_t next_sweep_ = 0;
+  std::size_t bytes_since_sweep_ = 0;
   std::unordered_map<const c10::TensorImpl*, const Name*> parameter_names_;
 };
 
