@@ -10,7 +10,7 @@ namespace tensorblame {
 
 /// These could take a name out of its folder, or break the scripts that read it.
 constexpr bool is_forbidden_in_stage_name(char c) {
-  return c == '/' || c == '\\' || (c >= 0 && c < ' ');
+  return c == '/' || c == '\\' || static_cast<unsigned char>(c) < ' ';
 }
 
 /// Writes NAME.f32 and NAME.json. Any thread may call it.
