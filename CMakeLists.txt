@@ -30,22 +30,30 @@ include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 
 # Compiled once, for both the shared library and the self-contained executable.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp adapters/ggml/*.cpp adapters/onnx/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$|/ggml/preload.cpp$")
 add_library(tensorblame_core OBJECT ${core_sources})
 target_include_directories(tensorblame_core PUBLIC include src)
 target_link_libraries(tensorblame_core PUBLIC tensorblame_dependencies)
 target_compile_definitions(tensorblame_core PUBLIC TENSORBLAME_VERSION="${PROJECT_VERSION}")
+tensorblame_embed(tensorblame_core replay_worker "${PROJECT_SOURCE_DIR}/src/analysis/diff/replay_worker.py")
 # Neither flag changes a result. They let loops with sqrt and selects vectorise.
 target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-math)
 
-file(GLOB_RECURSE vectorised_sources src/kernels/*.cpp src/formats/gguf/quantised.cpp)
+file(GLOB_RECURSE vectorised_sources src/kernels/*.cpp)
 set_source_files_properties(${vectorised_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 add_library(tensorblame SHARED)
 target_link_libraries(tensorblame PRIVATE tensorblame_core)
 target_link_options(tensorblame PRIVATE
   "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map" LINKER:-Bsymbolic-functions)
+
+# It is loaded into every recorded process, and must not bring a libstdc++ that is not theirs.
+add_library(tensorblame_ggml MODULE adapters/ggml/preload.cpp)
+target_include_directories(tensorblame_ggml PRIVATE include)
+target_compile_options(tensorblame_ggml PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_options(tensorblame_ggml PRIVATE -fno-sanitize=all LINKER:--as-needed)
+target_link_libraries(tensorblame_ggml PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 # As one unit, since CLI11 takes far longer to compile than the commands do.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
@@ -62,13 +70,17 @@ tensorblame_embed(tensorblame_cli gdb_command "${PROJECT_SOURCE_DIR}/src/cli/gdb
 if(SKBUILD)
   set(home tensorblame/)
   set(commands "${SKBUILD_SCRIPTS_DIR}")
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   add_subdirectory(python)
 else()
   set(commands bin)
 endif()
+target_compile_definitions(tensorblame_cli PRIVATE
+  TENSORBLAME_PYTHON_VERSION="${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
 target_include_directories(tensorblame INTERFACE $<INSTALL_INTERFACE:${home}include>)
 target_compile_features(tensorblame INTERFACE cxx_std_20)
 install(TARGETS tensorblame EXPORT tensorblame DESTINATION ${home}lib)
+install(TARGETS tensorblame_ggml DESTINATION ${home}lib)
 install(TARGETS tensorblame_cli DESTINATION "${commands}")
 install(DIRECTORY include/ DESTINATION ${home}include)
 install(EXPORT tensorblame NAMESPACE tensorblame:: FILE tensorblame-config.cmake

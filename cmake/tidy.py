@@ -13,7 +13,7 @@ FOLDERS = ("adapters", "bench", "examples", "python", "src", "tests")
 
 def tidy(source: Path) -> bool:
     command = [str(Path(sys.executable).with_name("clang-tidy")), "--quiet", str(source)]
-    if source.relative_to(ROOT).parts[0] in ("adapters", "examples") or "programs" in source.parts:
+    if {"torch", "examples", "programs"} & set(source.relative_to(ROOT).parts):
         torch_headers = Path(sysconfig.get_path("platlib"), "torch", "include")
         standard = "-std=c11" if source.suffix == ".c" else "-std=c++20"
         command += ["--", standard, "-DNDEBUG", f"-I{ROOT}/include", f"-isystem{torch_headers}"]
@@ -23,6 +23,7 @@ def tidy(source: Path) -> bool:
             "--",
             "-std=c++20",
             '-DTENSORBLAME_VERSION=""',
+            '-DTENSORBLAME_PYTHON_VERSION=""',
             f"-I{ROOT}/include",
             f"-I{ROOT}/src",
         ]

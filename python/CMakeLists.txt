@@ -1,10 +1,9 @@
 # The wheel: the extension, the library, the executable, and the adapter as source.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
-target_include_directories(_core PRIVATE ../include ../src)
+target_include_directories(_core PRIVATE ../include ../src ../adapters)
 target_link_libraries(_core PRIVATE tensorblame tensorblame_dependencies)
 target_compile_definitions(_core PRIVATE TENSORBLAME_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
@@ -13,5 +12,5 @@ nanobind_add_stub(_core_stub MODULE _core OUTPUT "${PROJECT_BINARY_DIR}/stubs/te
 
 install(TARGETS _core DESTINATION tensorblame)
 install(FILES "${PROJECT_BINARY_DIR}/stubs/tensorblame/_core.pyi" DESTINATION tensorblame)
-install(DIRECTORY ../adapters DESTINATION tensorblame)
+install(DIRECTORY ../adapters/torch DESTINATION tensorblame/adapters)
 install(FILES tensorblame.pth DESTINATION .)

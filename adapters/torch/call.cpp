@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "call_text.h"
 #include "tensors.h"
 
 namespace tensorblame::pytorch {
@@ -116,6 +117,10 @@ void Call::begin(const Operator& op, const Place& place, Values arguments) {
       } else if (const auto list = arguments[i].toListRef(); index < list.size()) {
         add_argument(pending, parameter, list[index], false);
       }
+    }
+    if (recorder::keeps_values() && op.is_builtin) {
+      pending.call = call_text(op, arguments, index, pending);
+      pending.op.call = pending.call;
     }
     pending.prepare();
   }

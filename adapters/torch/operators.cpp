@@ -104,6 +104,7 @@ std::shared_ptr<Operator> study(const c10::OperatorHandle& handle) {
   const std::string_view name = builtin_name(handle);
   auto op = std::make_shared<Operator>();
   op->name = schema.name();
+  op->overload = schema.overload_name();
   op->is_builtin = !name.empty();
   op->hint = !op->is_builtin                     ? OpHint::opaque
              : handle.hasTag(at::Tag::pointwise) ? OpHint::elementwise

@@ -30,6 +30,7 @@ struct Parameter {
 
 struct Operator {
   std::string name;
+  std::string overload;
   std::vector<Parameter> parameters;
   std::vector<bool> returns_new_tensor;
   bool is_builtin = false;

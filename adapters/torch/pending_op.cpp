@@ -8,9 +8,7 @@
 #include "tensors.h"
 
 namespace tensorblame::pytorch {
-namespace {
 
-/// Python numbers reach an op as tensors of this sort.
 std::optional<double> wrapped_number(const at::TensorBase& tensor) {
   if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || is_wrapper(tensor)) return std::nullopt;
   if (tensor._is_zerotensor() || !tensor.is_cpu()) return 0;
@@ -21,8 +19,6 @@ std::optional<double> wrapped_number(const at::TensorBase& tensor) {
     default: return std::nullopt;
   }
 }
-
-}  // namespace
 
 void PendingOp::begin(const OpType* type, const Place& place) {
   op = {.type = type, .place = place};
@@ -63,6 +59,11 @@ void PendingOp::read(const at::TensorBase& tensor, std::string_view argument, Ac
     --input_count_;
     op.blind = true;
   }
+}
+
+std::optional<std::size_t> PendingOp::slot_of(const at::TensorBase& tensor) const {
+  const auto found = std::ranges::find_if(held_, [&](auto held) { return held.second == &tensor; });
+  return found != held_.end() ? std::optional(found - held_.begin()) : std::nullopt;
 }
 
 void PendingOp::read_constant(double value, std::string_view argument) {

@@ -8,6 +8,9 @@
 
 namespace tensorblame::pytorch {
 
+/// Python numbers reach an op as tensors of this sort.
+std::optional<double> wrapped_number(const at::TensorBase& tensor);
+
 /// One op between its start and its end. It is reused, so that it stops allocating. It only points
 /// at the tensors that it is given.
 class PendingOp {
@@ -32,12 +35,15 @@ class PendingOp {
   /// Lets the inputs be freed early. They must have been prepared as an opaque op's.
   void release_inputs() { held_.clear(); }
 
+  /// Its number among the tensors that are read, if it is one.
+  std::optional<std::size_t> slot_of(const at::TensorBase& tensor) const;
   bool has_outputs() const { return !written_.empty(); }
   std::int64_t first_rank() const {
     return input_count_ > 0 ? static_cast<std::int64_t>(inputs_[0].view.rank()) : 0;
   }
 
   Op op;
+  std::string call;
 
  private:
   struct Output {

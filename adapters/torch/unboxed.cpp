@@ -54,7 +54,7 @@ class BorrowedValues {
     } else if constexpr (std::is_same_v<T, at::Scalar>) {
       return argument;
     } else {
-      return {};  // None of these ops has axes, and its options do not bear on where a NaN is from.
+      return {};  // None of these ops has axes, and its options show in its result.
     }
   }
 

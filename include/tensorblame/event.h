@@ -40,6 +40,7 @@ enum class Result : std::uint8_t {
 
 class Taint;
 struct Link;
+struct KeptBuffer;
 
 /// What is known of one allocation. The adapter keeps it for as long as the allocation lives, and
 /// only the recorder touches its fields.
@@ -54,7 +55,8 @@ struct Buffer {
   bool scratch = false;          ///< An op's own workspace, which may hold anything.
   std::shared_ptr<Taint> taint;  ///< Where its NaN and Inf came from. Null if it has none.
   std::shared_ptr<const Link>
-      decided_by;                ///< The NaN that its finite values were chosen by, if any.
+      decided_by;  ///< The NaN that its finite values were chosen by, if any.
+  std::shared_ptr<KeptBuffer> kept;
   std::optional<Summary> whole;  ///< Of all of it, kept for weights and gradients.
 };
 
@@ -74,7 +76,8 @@ struct Operand {
   double constant = 0;
   std::string_view argument;  ///< The parameter's name. It must outlive the op.
   Access access = Access::read;
-  bool may_be_loss = false;  ///< One number that can be differentiated.
+  std::uint32_t quantised = 0;  ///< ggml's number for a block format. `view` is then its bytes.
+  bool may_be_loss = false;     ///< One number that can be differentiated.
 
   // Set by the recorder.
   Summary summary;                ///< Of an output.
@@ -111,6 +114,8 @@ struct Op {
   bool outside_autograd = false;  ///< In no module and with gradients off, as a manual update is.
   bool is_summarized = false;     ///< The outputs already have their summaries.
   Threads threads{.count = 1};
+  std::string_view call;  ///< Its name and arguments, to replay it. See docs/trace-format.md.
+  double epsilon = 0;     ///< How coarsely it rounds inside, if its operands do not tell.
 
   // Set by the recorder.
   std::uint64_t index = 0;

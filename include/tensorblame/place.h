@@ -45,8 +45,14 @@ struct Place {
   const Site* site = nullptr;    ///< The user's own line. In backward, that of the forward op.
   const Site* detail = nullptr;  ///< The line in a library or custom backward that ran the op.
   const Name* module = nullptr;
-  const Name* node = nullptr;  ///< The backward function, such as "SqrtBackward0".
+  /// The backward function, such as "SqrtBackward0", the optimizer, or the name of a graph's node.
+  const Name* node = nullptr;
   Phase phase = Phase::forward;
 };
+
+/// The name that ggml or ONNX gives the op, or null.
+inline const Name* graph_node(const Place& place) {
+  return place.phase == Phase::forward ? place.node : nullptr;
+}
 
 }  // namespace tensorblame

@@ -49,10 +49,26 @@ namespace recorder {
 
 namespace detail {
 extern std::atomic<bool> active;
-}
+extern std::atomic<bool> keeps_values;
+}  // namespace detail
 
 /// Whether anything is being recorded.
 inline bool active() { return detail::active.load(std::memory_order_relaxed); }
+
+/// Whether some recording wants `Op::call`.
+inline bool keeps_values() { return detail::keeps_values.load(std::memory_order_relaxed); }
+
+/// What is kept of each tensor.
+enum class Level : std::uint8_t { stats, sketch, values };
+/// Throws at any other name.
+Level level_named(std::string_view name);
+
+/// Which tensors keep more than statistics. Each part that is given must match.
+struct Keep {
+  std::vector<std::string> names;  ///< Globs or /regular expressions/, of which one must match.
+  std::string op;
+  std::string steps;  ///< Such as "0,5-8".
+};
 
 struct Settings {
   std::filesystem::path trace;  ///< An existing trace, which this process joins.
@@ -60,6 +76,8 @@ struct Settings {
   bool break_at_fault = false;
   std::vector<std::string> rules;  ///< A hit of one of these counts as a fault does.
   std::uint64_t budget = std::uint64_t{256} << 20;  ///< Bytes of ops to keep, per process.
+  Level level = Level::stats;
+  Keep keep;
 };
 
 /// Several traces may be recorded at once.
@@ -90,6 +108,8 @@ void record(Op& op);
 void observe(const Name* name, Role role, const View& tensor, const Place& place,
              const Summary* summary = nullptr, const Name* op = nullptr);
 
+/// Keeps the values of a weight now, for the ops that will list it as lost.
+void keep_weight(const Operand& weight);
 /// Says that the outputs of modules are given to `observe`.
 void expect_named_outputs();
 

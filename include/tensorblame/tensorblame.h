@@ -1,6 +1,7 @@
 // The C++ API. C programs include tensorblame/c_api.h.
 #pragma once
 
+#include "tensorblame/compare.h"
 #include "tensorblame/debugger.h"
 #include "tensorblame/dump.h"
 #include "tensorblame/health.h"

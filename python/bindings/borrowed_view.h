@@ -35,4 +35,12 @@ class BorrowedView {
   nanobind::object owner_;
 };
 
+/// Giving up the GIL for under a microsecond of work risks a far longer wait to get it back.
+template <class Work>
+auto on_view(const BorrowedView& view, Work work) {
+  std::optional<nanobind::gil_scoped_release> released;
+  if (view->size() > 4096) released.emplace();
+  return work(*view);
+}
+
 }  // namespace tensorblame::python

@@ -41,12 +41,19 @@ void bind_recording(nb::module_& module) {
       .def(
           "__init__",
           [](Launch* self, const std::optional<fs::path>& folder, bool stop,
-             const std::vector<std::string>& rules, const std::vector<fs::path>& command) {
-            new (self) Launch(folder, {.stop_at_fault = stop, .rules = rules},
+             const std::vector<std::string>& rules, const std::vector<fs::path>& command,
+             const std::string& level, const std::vector<std::string>& keep,
+             const std::string& keep_op, const std::string& keep_step) {
+            new (self) Launch(folder,
+                              {.stop_at_fault = stop,
+                               .rules = rules,
+                               .level = recorder::level_named(level),
+                               .keep = {keep, keep_op, keep_step}},
                               {command.begin(), command.end()});
             recorder::start(self->settings());
           },
-          nb::arg("folder").none(), nb::arg("stop"), nb::arg("rules"), nb::arg("command"))
+          nb::arg("folder").none(), nb::arg("stop"), nb::arg("rules"), nb::arg("command"),
+          nb::arg("level"), nb::arg("keep"), nb::arg("keep_op"), nb::arg("keep_step"))
       .def_prop_ro("trace", [](const Launch& self) { return self.settings().trace; })
       .def_prop_ro("environment",
                    [](const Launch& self) {
@@ -80,6 +87,9 @@ void bind_recording(nb::module_& module) {
   module.def("finish_all", recorder::finish_all, without_gil);
   module.def("leave_notice", [](const fs::path& trace, const nb::str& text) {
     leave_notice(trace, to_utf8(text.ptr()));
+  });
+  module.def("note_unobserved", [](const nb::str& what) {
+    recorder::note_unobserved(intern(to_utf8(what.ptr())), nullptr);
   });
   module.def("describe_stack", describe_stack, nb::arg("framework_folders"),
              nb::arg("standard_library"), nb::arg("is_spawned"), nb::arg("module_call"),

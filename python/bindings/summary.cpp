@@ -16,14 +16,6 @@ namespace nb = nanobind;
 namespace tensorblame::python {
 namespace {
 
-/// Giving up the GIL for under a microsecond of work risks a far longer wait to get it back.
-template <class Work>
-auto on_view(const BorrowedView& view, Work work) {
-  std::optional<nb::gil_scoped_release> released;
-  if (view->size() > 4096) released.emplace();
-  return work(*view);
-}
-
 TensorSummary summarize_array(nb::handle array, unsigned threads) {
   const BorrowedView view(array);
   const Summary summary = on_view(view, [&](const View& dense) {

@@ -3,6 +3,7 @@
 from tensorblame._core import (
     Breakpoint,
     Debugger,
+    Difference,
     Error,
     Hit,
     Item,
@@ -12,17 +13,20 @@ from tensorblame._core import (
     Summary,
     Tensor,
     check_numerics,
+    compare,
     health,
     open,
     summarize,
     version,
 )
+from tensorblame._diff import diff
 from tensorblame._record import Recording, record, why
 
 __version__ = version()
 __all__ = [
     "Breakpoint",
     "Debugger",
+    "Difference",
     "Error",
     "Hit",
     "Item",
@@ -33,6 +37,8 @@ __all__ = [
     "Summary",
     "Tensor",
     "check_numerics",
+    "compare",
+    "diff",
     "health",
     "open",
     "record",

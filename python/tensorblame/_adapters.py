@@ -31,11 +31,18 @@ def _attach_safetensors(module: ModuleType) -> None:
         hooks.hook_safetensors(module)
 
 
+def _attach_onnxruntime(module: ModuleType) -> None:
+    from tensorblame import _onnxruntime
+
+    _onnxruntime.attach(module)
+
+
 def attach() -> None:
     # Python frees the frames of daemon threads as it exits, and they may still be running ops.
     atexit.unregister(_core.finish_all)
     atexit.register(_core.finish_all)
     when_imported("torch", _attach_torch)
+    when_imported("onnxruntime", _attach_onnxruntime)
     # Asked for here, because this may be the very module that first imports torch.
     when_imported("safetensors.torch", _attach_safetensors)
 

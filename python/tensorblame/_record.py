@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorblame import _adapters, _core
@@ -21,10 +21,8 @@ def why(trace: str | os.PathLike[str] | None = None) -> dict[str, Any]:
 class Recording:
     """The context manager that `record` returns."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, stop: bool, rules: list[str]) -> None:
-        self._rules = rules
-        self._requested = path
-        self._stop = stop
+    def __init__(self, launch: Callable[[], _core.Launch]) -> None:
+        self._start = launch
         self._launch: _core.Launch | None = None
         self._outer_environment: dict[str, str | None] = {}
         self._pid = os.getpid()
@@ -41,7 +39,7 @@ class Recording:
         return why(self.path)
 
     def __enter__(self) -> Recording:
-        self._launch = _core.Launch(self._requested, self._stop, self._rules, sys.orig_argv)
+        self._launch = self._start()
         # Processes that start inside the block are recorded too.
         for name, value in self._launch.environment:
             self._outer_environment[name] = os.environ.get(name)
@@ -72,10 +70,20 @@ def record(
     *,
     watch: str | Iterable[str] = (),
     stop: bool = False,
+    level: str = "stats",
+    keep: str | Iterable[str] = (),
+    keep_op: str = "",
+    keep_step: int | str = "",
 ) -> Recording:
     """Do for a `with` block what `tensorblame run` does for a program.
 
     `path` is a new folder for the trace, by default one under ./.tensorblame. `watch` gives rules
-    to check. With `stop`, the first fault or hit raises SystemExit.
+    to check. With `stop`, the first fault or hit raises SystemExit. `level` and the `keep` filters
+    are the options of `run`.
     """
-    return Recording(path, stop, [watch] if isinstance(watch, str) else list(watch))
+    rules, names = ([texts] if isinstance(texts, str) else list(texts) for texts in (watch, keep))
+    return Recording(
+        lambda: _core.Launch(
+            path, stop, rules, sys.orig_argv, level, names, keep_op, str(keep_step)
+        )
+    )

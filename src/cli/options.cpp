@@ -11,15 +11,6 @@
 namespace tensorblame::cli {
 namespace {
 
-/// One word each time, taken as it is: a list option would split "[a,b]" in two.
-CLI::Option* add_repeatable(CLI::App& command, const std::string& name,
-                            std::vector<std::string>& words, const std::string& help) {
-  return command
-      .add_option_function<std::string>(
-          name, [&words](const std::string& word) { words.push_back(word); }, help)
-      ->trigger_on_parse();
-}
-
 Dims parse_shape(const std::string& text) {
   std::string plain = text;
   std::ranges::replace_if(
@@ -36,6 +27,14 @@ Dims parse_shape(const std::string& text) {
 }
 
 }  // namespace
+
+CLI::Option* add_repeatable(CLI::App& command, const std::string& name,
+                            std::vector<std::string>& words, const std::string& help) {
+  return command
+      .add_option_function<std::string>(
+          name, [&words](const std::string& word) { words.push_back(word); }, help)
+      ->trigger_on_parse();
+}
 
 void RuleOptions::add_to(CLI::App& command) {
   add_repeatable(command, "-w,--watch", texts_,

@@ -9,6 +9,10 @@
 
 namespace tensorblame::cli {
 
+/// One word each time, taken as it is: a list option would split "[a,b]" in two.
+CLI::Option* add_repeatable(CLI::App& command, const std::string& name,
+                            std::vector<std::string>& words, const std::string& help);
+
 class RuleOptions {
  public:
   void add_to(CLI::App& command);

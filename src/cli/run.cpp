@@ -3,6 +3,7 @@
 #include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/preload.h"
 #include "embedded/sitecustomize.h"
 #include "record/environment.h"
 #include "record/launch.h"
@@ -50,6 +51,7 @@ class PythonHook {
 End record_command(const RunOptions& options, const recorder::Settings& settings) {
   const PythonHook hook(settings.trace);
   for (const auto& [name, value] : to_environment(settings)) setenv(name.c_str(), value.c_str(), 1);
+  preload_ggml_adapter();
   if (options.eager) setenv("TORCHDYNAMO_DISABLE", "1", 1);
   std::function<bool()> should_stop;
   if (settings.stop_at_fault) should_stop = [&] { return exists(settings.trace / stop_marker); };
@@ -96,7 +98,15 @@ void add_run(CLI::App& app, int& status) {
   command->add_option("-o,--output", options->output, "A new folder for the trace")
       ->type_name("DIR");
   command->add_option("--level", options->level, "What to keep of each tensor")
-      ->check(CLI::IsMember({"stats"}));
+      ->type_name("stats|sketch|values");
+  recorder::Keep& keep = options->settings.keep;
+  add_repeatable(*command, "--keep", keep.names,
+                 "Keep values or sketches only of names that match; may be repeated")
+      ->type_name("PATTERN");
+  command->add_option("--keep-op", keep.op, "Keep them only of ops that match")
+      ->type_name("PATTERN");
+  command->add_option("--keep-step", keep.steps, "Keep them only in these steps, such as 0,5-8")
+      ->type_name("STEPS");
   options->rules.add_to(*command);
   command->add_flag("--break", options->settings.break_at_fault,
                     "Open pdb, or stop in gdb, at each new fault or hit");
@@ -114,6 +124,7 @@ void add_run(CLI::App& app, int& status) {
   command->callback([options, command, &status] {
     options->command = words_of_program(*command);
     for (const Rule& rule : options->rules.parse()) options->settings.rules.push_back(rule.text());
+    options->settings.level = recorder::level_named(options->level);
     status = run(*options);
   });
 }

@@ -1,7 +1,6 @@
 #include "formats/input.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,24 +54,15 @@ bool InputFile::was_opened(const std::filesystem::path& path) {
 }
 
 Input InputFile::open(const std::filesystem::path& path, bool may_be_empty) {
-  const File file(path, O_RDONLY);
-  std::shared_ptr<InputFile> input(new InputFile(path));
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path);
-  if (!S_ISREG(status.st_mode))
-    input->fail("expected a file, and this is a folder, pipe or device");
-  {
+  Input input(new InputFile(path));
+  if (struct stat status{}; stat(path.c_str(), &status) == 0) {
     const std::scoped_lock lock(opened_mutex);
     opened_files.emplace(status.st_dev, status.st_ino);
   }
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0 && !may_be_empty)
+  if (input->bytes().empty() && !may_be_empty)
     input->fail("the file is empty; was its download or save cut short?");
-  if (size == 0) return input;
-  const void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (memory == MAP_FAILED) throw_system_error("map", path);
-  input->bytes_ = {static_cast<const std::byte*>(memory), size};
-  const std::string start = to_lower(as_text(input->bytes_).substr(0, 32));
+
+  const std::string start = to_lower(as_text(input->bytes()).substr(0, 32));
   if (start.starts_with("version https://git-lfs")) {
     input->fail("this is a Git LFS pointer, and not the file itself: run `git lfs pull`");
   }
@@ -80,10 +70,6 @@ Input InputFile::open(const std::filesystem::path& path, bool may_be_empty) {
     input->fail("this is a web page, and not the file itself: check the address that it came from");
   }
   return input;
-}
-
-InputFile::~InputFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
 Bytes InputFile::slice(Bytes within, std::uint64_t offset, std::uint64_t size,
@@ -132,14 +118,7 @@ std::filesystem::path InputFile::sibling(std::string_view name) const {
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
     fail("it refers to \"{}\", which is outside its own folder", name);
   }
-  return path_.parent_path() / relative;
-}
-
-void InputFile::release(Bytes part) const {
-  const auto page = static_cast<std::size_t>(getpagesize());
-  const std::size_t begin = static_cast<std::size_t>(part.data() - bytes_.data()) / page * page;
-  madvise(const_cast<std::byte*>(bytes_.data()) + begin,
-          part.data() + part.size() - bytes_.data() - begin, MADV_DONTNEED);
+  return path().parent_path() / relative;
 }
 
 Item skipped_item(std::string name, std::string reason) {

@@ -9,11 +9,10 @@
 #include <span>
 #include <string_view>
 
+#include "source/file.h"
 #include "source/source.h"
 
 namespace tensorblame {
-
-using Bytes = std::span<const std::byte>;
 
 inline std::string_view as_text(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -23,10 +22,9 @@ inline std::string_view as_text(Bytes bytes) {
 inline constexpr std::size_t largest_header = 256 << 20;
 inline constexpr std::size_t highest_rank = 64;
 inline constexpr int deepest_nesting = 200;
-inline constexpr std::int64_t largest_decoded = std::int64_t{16} << 30;
 
 /// A file mapped for reading, and the name that errors about it carry.
-class InputFile : public std::enable_shared_from_this<InputFile> {
+class InputFile : public Mapping, public std::enable_shared_from_this<InputFile> {
  public:
   /// Refuses an empty file, and a Git LFS pointer or web page that stands in for the real one.
   static std::shared_ptr<const InputFile> open(const std::filesystem::path& path,
@@ -35,16 +33,9 @@ class InputFile : public std::enable_shared_from_this<InputFile> {
   /// Whether this process has ever read that file as a source, under any name.
   static bool was_opened(const std::filesystem::path& path);
 
-  ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-
-  const std::filesystem::path& path() const { return path_; }
-  Bytes bytes() const { return bytes_; }
-
   template <class... Arguments>
   [[noreturn]] void fail(fmt::format_string<Arguments...> problem, Arguments&&... arguments) const {
-    throw Error(path_.string() + ": " +
+    throw Error(path().string() + ": " +
                 fmt::format(problem, std::forward<Arguments>(arguments)...));
   }
 
@@ -60,14 +51,8 @@ class InputFile : public std::enable_shared_from_this<InputFile> {
   /// A file that this one names. It must lie in this one's folder.
   std::filesystem::path sibling(std::string_view name) const;
 
-  /// Lets the system take back pages that have been read, so that a huge file stays out of memory.
-  void release(Bytes part) const;
-
  private:
-  explicit InputFile(std::filesystem::path path) : path_(std::move(path)) {}
-
-  std::filesystem::path path_;
-  Bytes bytes_;
+  using Mapping::Mapping;
 };
 
 using Input = std::shared_ptr<const InputFile>;

@@ -1,5 +1,8 @@
-// The initialisers of an ONNX model, in its main graph and in any subgraph.
+// The nodes of an ONNX model, and its initialisers in the main graph and in any subgraph.
+#include "formats/onnx.h"
+
 #include <map>
+#include <set>
 
 #include "formats/protobuf.h"
 #include "formats/readers.h"
@@ -34,7 +37,9 @@ constexpr auto onnx_dtypes = std::to_array<std::pair<DType, int>>({
 
 // Field numbers, from onnx.proto.
 constexpr int model_graph = 7;
-constexpr int graph_node = 1, graph_initializer = 5, graph_sparse_initializer = 15;
+constexpr int graph_nodes = 1, graph_initializer = 5, graph_output = 12,
+              graph_sparse_initializer = 15;
+constexpr int node_input = 1, node_output = 2, node_name = 3, node_op = 4, value_name = 1;
 constexpr int node_attribute = 5, attribute_tensor = 5, attribute_graph = 6, attribute_graphs = 11;
 constexpr int tensor_dims = 1, tensor_type = 2, tensor_name = 8, tensor_raw = 9,
               tensor_external = 13;
@@ -60,7 +65,7 @@ class ModelReader {
       items_.push_back(read_tensor(tensor));
     for (const Message& sparse : graph.children(graph_sparse_initializer))
       items_.push_back(read_sparse(sparse));
-    for (const Message& node : graph.children(graph_node)) {
+    for (const Message& node : graph.children(graph_nodes)) {
       for (const Message& attribute : node.children(node_attribute)) {
         constants_ += attribute[attribute_tensor].number != 0 ? 1 : 0;
         for (const int field : {attribute_graph, attribute_graphs}) {
@@ -124,7 +129,79 @@ class ModelReader {
   std::map<std::string_view, Input> data_files_;
 };
 
+void add_names(const Message& node, int field, std::vector<std::string>& names) {
+  for (const Message& name : node.children(field)) {
+    if (!name.text().empty()) names.emplace_back(name.text());
+  }
+}
+
+void add_inputs(const Message& from, OnnxNode& node) {
+  add_names(from, node_input, node.inputs);
+  for (const Message& attribute : from.children(node_attribute)) {
+    for (const Message& graph : attribute.children(attribute_graph)) {
+      node.has_subgraph = true;
+      for (const Message& inner : graph.children(graph_nodes)) add_inputs(inner, node);
+    }
+  }
+}
+
+/// The format asks for this order, but ONNX Runtime and its own tools do not keep to it.
+std::vector<OnnxNode> in_order_of_use(std::vector<OnnxNode> nodes) {
+  std::map<std::string, std::size_t> writers;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& output : nodes[i].outputs) writers[output] = i;
+  }
+  std::vector<std::size_t> waiting_for(nodes.size());
+  std::vector<std::vector<std::size_t>> readers(nodes.size());
+  std::set<std::size_t> ready;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& input : nodes[i].inputs) {
+      if (!writers.contains(input)) continue;
+      readers[writers[input]].push_back(i);
+      ++waiting_for[i];
+    }
+    if (waiting_for[i] == 0) ready.insert(i);
+  }
+  std::vector<OnnxNode> ordered;
+  while (!ready.empty()) {
+    const std::size_t next = ready.extract(ready.begin()).value();
+    ordered.push_back(std::move(nodes[next]));
+    for (const std::size_t reader : readers[next]) {
+      if (--waiting_for[reader] == 0) ready.insert(reader);
+    }
+  }
+  return ordered;
+}
+
 }  // namespace
+
+OnnxModel read_onnx_model(const Input& file) {
+  OnnxModel model;
+  read_onnx(file, model.initialisers);  // It also refuses graphs that nest too deep.
+  const Message graph = Message(*file, file->bytes()).child(model_graph);
+  for (const Message& message : graph.children(graph_nodes)) {
+    OnnxNode& node = model.nodes.emplace_back(
+        OnnxNode{std::string(message[node_name].text()), std::string(message[node_op].text())});
+    add_inputs(message, node);
+    add_names(message, node_output, node.outputs);
+  }
+  model.nodes = in_order_of_use(std::move(model.nodes));
+  for (const Message& output : graph.children(graph_output))
+    model.outputs.emplace_back(output[value_name].text());
+  return model;
+}
+
+std::string onnx_outputs_suffix(const OnnxModel& model) {
+  std::set<std::string_view> listed(model.outputs.begin(), model.outputs.end());
+  MessageWriter graph;
+  for (const OnnxNode& node : model.nodes) {
+    for (const std::string& output : node.outputs) {
+      if (listed.insert(output).second)
+        graph.child(graph_output, MessageWriter().text(value_name, output));
+    }
+  }
+  return MessageWriter().child(model_graph, graph).bytes();
+}
 
 void read_onnx(const Input& file, Items& items) {
   const Message model(*file, file->bytes());

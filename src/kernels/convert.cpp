@@ -55,7 +55,23 @@ void write_integer(DType dtype, double value, std::byte* target) {
   std::memcpy(target, &bits, itemsize(dtype));
 }
 
+template <class Number>
+void decode_as(const std::byte* data, DType dtype, std::int64_t count, Number* __restrict target) {
+  with_decoder(dtype, [=](auto decode) {
+    for (std::int64_t i = 0; i < count; ++i)
+      target[i] = static_cast<Number>(decode(data + i * decode.size));
+  });
+}
+
 }  // namespace
+
+void decode_run(const std::byte* data, DType dtype, std::int64_t count, double* target) {
+  decode_as(data, dtype, count, target);
+}
+
+void decode_run(const std::byte* data, DType dtype, std::int64_t count, float* target) {
+  decode_as(data, dtype, count, target);
+}
 
 DoubleReader::DoubleReader(const View& view)
     : dtype_(view.dtype),
@@ -66,9 +82,7 @@ std::span<const double> DoubleReader::next() {
   const std::int64_t count = std::min(batch, size_ - done_);
   if (count == 0) return {};
   layout_.gather(done_, count, packed_.data());
-  with_decoder(dtype_, [&](auto decode) {
-    for (std::int64_t i = 0; i < count; ++i) values_[i] = decode(&packed_[i * decode.size]);
-  });
+  decode_run(packed_.data(), dtype_, count, values_.data());
   done_ += count;
   return {values_.data(), static_cast<std::size_t>(count)};
 }

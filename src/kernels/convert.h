@@ -10,6 +10,10 @@
 
 namespace tensorblame {
 
+/// Decodes adjacent elements that are in this machine's byte order.
+void decode_run(const std::byte* data, DType dtype, std::int64_t count, double* target);
+void decode_run(const std::byte* data, DType dtype, std::int64_t count, float* target);
+
 /// Hands out a view's elements in row-major order, a cacheful at a time.
 class DoubleReader {
  public:

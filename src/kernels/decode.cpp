@@ -15,6 +15,18 @@ void swap_words(std::byte* begin, const std::byte* end, Swap swap) {
 
 }  // namespace
 
+FloatFormat float_format(DType dtype) {
+  switch (dtype) {
+    case DType::float64: return {52, 0x1p-1022};
+    case DType::float32: return {23, 0x1p-126};
+    case DType::float16: return {10, 0x1p-14};
+    case DType::bfloat16: return {7, 0x1p-126};
+    default:
+      const auto decoder = float8_decoder(dtype);
+      return {decoder.mantissa_bits, std::ldexp(1.0, 1 - decoder.bias)};
+  }
+}
+
 void swap_bytes(std::byte* elements, std::int64_t count, DType dtype) {
   const std::byte* end = elements + count * itemsize(dtype);
   switch (is_complex(dtype) ? itemsize(dtype) / 2 : itemsize(dtype)) {

@@ -92,6 +92,15 @@ constexpr MinifloatDecoder<std::uint8_t> float8_decoder(DType dtype) {
   }
 }
 
+/// How finely a float type divides the numbers.
+struct FloatFormat {
+  int mantissa_bits;
+  double least_normal;
+};
+
+/// The dtype must be a float type.
+FloatFormat float_format(DType dtype);
+
 /// A complex number as its modulus, which is finite whenever both parts are.
 template <class PartDecoder>
 struct ModulusDecoder {

@@ -22,6 +22,23 @@ void gather_row(const std::byte* source, std::int64_t stride, std::int64_t lengt
 
 }  // namespace
 
+View in_memory_order(const View& view) {
+  if (view.size() == 0 || view.is_dense()) return view;
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (std::size_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] != 1 && view.strides[axis] != 0)
+      axes.emplace_back(view.strides[axis], view.shape[axis]);
+  }
+  std::ranges::sort(axes, std::greater());
+  View ordered = view;
+  ordered.shape = ordered.strides = {};
+  for (const auto& [stride, extent] : axes) {
+    ordered.shape.push_back(extent);
+    ordered.strides.push_back(stride);
+  }
+  return ordered;
+}
+
 Layout::Layout(const View& view, Order order)
     : origin_(view.bytes()), dtype_(view.dtype), byte_swapped_(view.byte_swapped) {
   for (std::size_t i = view.rank(); i-- > 0;) {

@@ -72,4 +72,7 @@ class Layout {
   std::array<Axis, most_axes> axes_;  ///< Innermost first.
 };
 
+/// The same elements with the axes ordered by stride, and those that only repeat them left out.
+View in_memory_order(const View& view);
+
 }  // namespace tensorblame

@@ -8,6 +8,24 @@
 
 namespace tensorblame {
 
+/// A non-empty tensor, cut by its size alone so that any number of threads gives the same bits.
+class Parts {
+ public:
+  static constexpr std::int64_t most = 64;
+  static constexpr std::int64_t granule = 1 << 16;
+
+  explicit Parts(std::int64_t size)
+      : size_(size), length_(((size - 1) / (most * granule) + 1) * granule) {}
+
+  std::int64_t count() const { return (size_ - 1) / length_ + 1; }
+  std::int64_t first(std::int64_t part) const { return part * length_; }
+  std::int64_t length(std::int64_t part) const { return std::min(length_, size_ - first(part)); }
+
+ private:
+  std::int64_t size_;
+  std::int64_t length_;
+};
+
 /// How many of `threads` are worth waking to read this many bytes.
 unsigned useful_threads(Threads threads, std::int64_t bytes);
 

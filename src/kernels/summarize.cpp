@@ -12,15 +12,11 @@
 namespace tensorblame {
 namespace {
 
-// A tensor is cut into parts by its size alone, so any number of threads gives the same bits.
-constexpr std::int64_t most_parts = 64;
-constexpr std::int64_t part_granule = 1 << 16;
-
 /// Shorter rows are cheaper to pack together than to summarise one by one.
 constexpr std::int64_t shortest_direct_row = 512;
 
 Summary summarize_part(const Layout& layout, DType dtype, std::int64_t first, std::int64_t count) {
-  cpu::Scan scan{.is_large = layout.size() > part_granule};
+  cpu::Scan scan{.is_large = layout.size() > Parts::granule};
   if (layout.rows_are_dense() && layout.row_length() >= std::min(count, shortest_direct_row)) {
     layout.for_each_row(first, count, [&](const std::byte* row, std::int64_t length) {
       cpu::scan_run(row, length, dtype, scan);
@@ -39,17 +35,15 @@ Summary summarize_part(const Layout& layout, DType dtype, std::int64_t first, st
 
 Summary summarize_layout(const Layout& layout, DType dtype, Threads threads) {
   const std::int64_t size = layout.size();
-  if (size <= part_granule) return summarize_part(layout, dtype, 0, size);
+  if (size <= Parts::granule) return summarize_part(layout, dtype, 0, size);
 
-  const std::int64_t part_size = ((size - 1) / (most_parts * part_granule) + 1) * part_granule;
-  const std::int64_t parts = (size - 1) / part_size + 1;
-  std::array<Summary, most_parts> summaries;
-  parallel_for(threads, size * itemsize(dtype), parts, [&](std::int64_t part) {
-    const std::int64_t first = part * part_size;
-    summaries[part] = summarize_part(layout, dtype, first, std::min(part_size, size - first));
+  const Parts parts(size);
+  std::array<Summary, Parts::most> summaries;
+  parallel_for(threads, size * itemsize(dtype), parts.count(), [&](std::int64_t part) {
+    summaries[part] = summarize_part(layout, dtype, parts.first(part), parts.length(part));
   });
   Summary total;
-  for (std::int64_t part = 0; part < parts; ++part) total.append(summaries[part]);
+  for (std::int64_t part = 0; part < parts.count(); ++part) total.append(summaries[part]);
   return total;
 }
 
@@ -62,7 +56,7 @@ Summary summarize_unlocated(const View& view, Threads threads) {
   if (size == 1) return Summary::of(read_element(view, view.bytes()));
 
   const bool dense = view.is_dense();
-  if (dense && size <= part_granule && !view.byte_swapped) {
+  if (dense && size <= Parts::granule && !view.byte_swapped) {
     cpu::Scan scan;
     cpu::scan_run(view.bytes(), size, view.dtype, scan);
     return scan.summary;

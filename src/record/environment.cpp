@@ -7,6 +7,9 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "tensor/words.h"
+#include "tensorblame/error.h"
+
 namespace tensorblame {
 namespace {
 
@@ -15,6 +18,12 @@ constexpr const char* stop_variable = "TENSORBLAME_STOP";
 constexpr const char* break_variable = "TENSORBLAME_BREAK";
 constexpr const char* rules_variable = "TENSORBLAME_WATCH";
 constexpr const char* budget_variable = "TENSORBLAME_BUDGET";
+constexpr const char* level_variable = "TENSORBLAME_LEVEL";
+constexpr const char* keep_variable = "TENSORBLAME_KEEP";
+constexpr const char* keep_op_variable = "TENSORBLAME_KEEP_OP";
+constexpr const char* keep_step_variable = "TENSORBLAME_KEEP_STEP";
+
+constexpr std::array<std::string_view, 3> level_names{"stats", "sketch", "values"};
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -28,15 +37,36 @@ Integer integer_variable(const char* name, Integer fallback) {
   return fallback;
 }
 
+std::string joined(const std::vector<std::string>& list) {
+  return fmt::format("{}", fmt::join(list, "\x1f"));
+}
+
+std::vector<std::string> list_variable(const char* name) {
+  if (variable(name).empty()) return {};
+  const auto parts = split(variable(name), '\x1f');
+  return {parts.begin(), parts.end()};
+}
+
 }  // namespace
+
+recorder::Level recorder::level_named(std::string_view name) {
+  const auto* found = std::ranges::find(level_names, name);
+  if (found != level_names.end()) return static_cast<Level>(found - level_names.begin());
+  throw Error(
+      fmt::format("\"{}\" is not a level: choose from {}", name, fmt::join(level_names, ", ")));
+}
 
 std::vector<std::pair<std::string, std::string>> to_environment(
     const recorder::Settings& settings) {
   return {{trace_variable, settings.trace},
           {stop_variable, settings.stop_at_fault ? "1" : "0"},
           {break_variable, settings.break_at_fault ? "1" : "0"},
-          {rules_variable, fmt::format("{}", fmt::join(settings.rules, "\x1f"))},
-          {budget_variable, std::to_string(settings.budget)}};
+          {rules_variable, joined(settings.rules)},
+          {budget_variable, std::to_string(settings.budget)},
+          {level_variable, std::to_string(static_cast<int>(settings.level))},
+          {keep_variable, joined(settings.keep.names)},
+          {keep_op_variable, settings.keep.op},
+          {keep_step_variable, settings.keep.steps}};
 }
 
 std::optional<recorder::Settings> settings_from_environment() {
@@ -44,8 +74,11 @@ std::optional<recorder::Settings> settings_from_environment() {
   if (settings.trace.empty()) return std::nullopt;
   settings.stop_at_fault = variable(stop_variable) == "1";
   settings.break_at_fault = variable(break_variable) == "1";
-  for (const auto rule : std::views::split(variable(rules_variable), '\x1f'))
-    settings.rules.emplace_back(rule.begin(), rule.end());
+  settings.rules = list_variable(rules_variable);
+  settings.level =
+      static_cast<recorder::Level>(std::clamp(integer_variable(level_variable, 0), 0, 2));
+  settings.keep = {list_variable(keep_variable), std::string(variable(keep_op_variable)),
+                   std::string(variable(keep_step_variable))};
   settings.budget = integer_variable(budget_variable, settings.budget);
   return settings;
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "record/keeper.h"
 #include "report/text.h"
 #include "report/verdict_report.h"
 #include "source/trace_folder.h"
@@ -12,6 +13,9 @@ Launch::Launch(const std::optional<std::filesystem::path>& folder, recorder::Set
                std::vector<std::string> command)
     : settings_(std::move(settings)) {
   for (const std::string& rule : settings_.rules) Rule::parse(rule);
+  const Keeper filters_must_parse(settings_);
+  if (filters_must_parse.is_selective() && settings_.level == recorder::Level::stats)
+    throw Error("there is nothing to keep at the level \"stats\": choose \"sketch\" or \"values\"");
   settings_.trace = create_trace_folder(folder);
   // The command is for people to recognise the run by, and must fit one record.
   constexpr std::size_t most_words = 64;
@@ -33,9 +37,11 @@ int Launch::finish(const End& end) {
   std::string text = closing_text(verdict, end.exit_status != 0);
   if (verdict.ops == 0 && verdict.unobserved.empty()) {
     text +=
-        "  Ops are recorded in programs that call its Debugger, and in PyTorch programs whose "
-        "Python has "
-        "tensorblame (`python -m pip install tensorblame`).\n";
+        "  Ops are recorded from PyTorch and ONNX Runtime in a Python that has tensorblame "
+        "(`python -m pip install tensorblame`),\n"
+        "  from ggml as a shared library, and from programs that call the Debugger. A program with "
+        "ggml linked in statically\n"
+        "  must include <tensorblame/ggml_record.h>.\n";
   } else if (!verdict.faults.empty()) {
     std::error_code ignored;
     const auto near = std::filesystem::proximate(settings_.trace, ignored).string();

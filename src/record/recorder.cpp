@@ -70,6 +70,7 @@ struct State : Tracker::Listener {
 
   void add_recording(const Settings& settings) {
     recordings.emplace_back(settings, ops);
+    if (settings.level == Level::values) detail::keeps_values = true;
     if (has_steps) recordings.back().set_flag(&Progress::has_steps);
   }
 
@@ -98,7 +99,7 @@ struct State : Tracker::Listener {
     }
     recordings.remove_if(is_chosen);
     if (!recordings.empty()) return;
-    detail::active = false;
+    detail::active = detail::keeps_values = false;
     step = 0;
     has_steps = false;
     tracker.reset();
@@ -185,6 +186,7 @@ bool is_manual_update(const Op& op) {
 }  // namespace
 
 std::atomic<bool> detail::active = false;
+std::atomic<bool> detail::keeps_values = false;
 
 void start(const Settings& settings) {
   const Locked state;
@@ -230,6 +232,7 @@ void prepare(Op& op) {
   const Locked state;
   op.index = state->ops + 1;
   op.step = state->step;
+  for (Recording& recording : state->recordings) recording.prepare(op);
   state->tracker.prepare(op);
 }
 
@@ -271,6 +274,11 @@ void observe(const Name* name, Role role, const View& tensor, const Place& place
   for (Recording& recording : state->recordings) recording.write(stored, tensor);
   const Operand named{.view = tensor, .argument = name->text};
   state.unlock_and_respond(place.site, {}, {&named, 1});
+}
+
+void keep_weight(const Operand& weight) {
+  const Locked state;
+  for (Recording& recording : state->recordings) recording.keep_weight(weight);
 }
 
 void expect_named_outputs() {

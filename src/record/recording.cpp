@@ -20,6 +20,7 @@ Recording::Recording(recorder::Settings settings, std::uint64_t ops_before)
         with_writer([&](StreamWriter& writer) { writer.write(finding); });
       }) {
   for (const std::string& rule : settings_.rules) watcher_.add(Rule::parse(rule));
+  if (settings_.level != recorder::Level::stats) keeper_.emplace(settings_);
 }
 
 template <class Write>
@@ -45,20 +46,46 @@ void Recording::with_writer(Write write) {
   }
 }
 
+template <class Keep>
+void Recording::with_keeper(Keep keep) {
+  if (!keeper_) return;
+  with_writer([&](StreamWriter& writer) {
+    try {
+      keep(*keeper_, writer);
+    } catch (const std::exception& error) {
+      // Values fill a disk long before statistics do, so those go on.
+      keeper_.reset();
+      write_to_stderr(fmt::format("tensorblame: {}. From here only statistics are kept.\n",
+                                  printable(error.what())));
+      note_unobserved(intern(fmt::format("the values of later ops: {}", error.what())), nullptr);
+    }
+  });
+}
+
+void Recording::prepare(const Op& op) {
+  with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.prepare(op, writer); });
+}
+
+void Recording::keep_weight(const Operand& weight) {
+  with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.keep_ahead(weight, writer); });
+}
+
 void Recording::write(StoredOp& stored, const Op& op) {
+  with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.keep(op, stored, writer); });
   with_writer([&](StreamWriter& writer) {
     stored.start = op.start - clock_origin_;
     writer.write(stored);
   });
   for (std::size_t slot = 0; slot < stored.outputs.size() && !settings_.rules.empty(); ++slot) {
     if (op.outputs[slot].access == Access::allocated) continue;
-    watch(op_output_name(stored, slot), stored.outputs[slot], op.outputs[slot].view,
+    watch(op_output_name(stored.name, op.place, slot), stored.outputs[slot], op.outputs[slot].view,
           op.place.phase == Phase::backward ? Role::gradient : Role::activation, op.step,
           known_as(stored.name, op.place), op.place.site);
   }
 }
 
 void Recording::write(const StoredTensor& tensor, const View& values) {
+  with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.keep(tensor, values, writer); });
   with_writer([&](StreamWriter& writer) { writer.write(tensor); });
   if (!settings_.rules.empty()) {
     watch(tensor.name->text, tensor.value, values, tensor.role, tensor.step, nullptr,

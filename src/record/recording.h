@@ -7,6 +7,7 @@
 
 #include "analysis/blame/casebook.h"
 #include "analysis/blame/verdict.h"
+#include "record/keeper.h"
 #include "source/stream_writer.h"
 #include "tensorblame/recorder.h"
 #include "watch/watcher.h"
@@ -23,6 +24,8 @@ class Recording {
   const recorder::Settings& settings() const { return settings_; }
   Casebook& casebook() { return casebook_; }
 
+  void prepare(const Op& op);
+  void keep_weight(const Operand& weight);
   /// Both write the record, and check the run's rules on it.
   void write(StoredOp& stored, const Op& op);
   void write(const StoredTensor& tensor, const View& values);
@@ -50,6 +53,8 @@ class Recording {
   template <class Write>
   void with_writer(Write write);
 
+  template <class Keep>
+  void with_keeper(Keep keep);
   void watch(std::string_view name, const StoredOutput& value, const View& values, Role role,
              std::int64_t step, const Name* op, const Site* site);
   void write_rule_statuses();
@@ -58,6 +63,7 @@ class Recording {
   std::uint64_t ops_before_;
   std::int64_t clock_origin_ = 0;
   std::unique_ptr<StreamWriter> writer_;
+  std::optional<Keeper> keeper_;
   bool failed_ = false;
   Progress flags_;
   std::string alarm_;

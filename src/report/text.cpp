@@ -8,16 +8,24 @@
 
 namespace tensorblame {
 
-std::string format_site(const Site* site, std::string_view directory) {
-  if (site == nullptr) return "an unknown line";
-  std::string_view file = text_of(site->file);
+std::string format_line(std::string_view file, std::uint32_t line, std::string_view directory) {
   constexpr std::string_view packages = "-packages/";
   if (const auto at = file.rfind(packages); at != std::string_view::npos) {
     file.remove_prefix(at + packages.size());
   } else if (!directory.empty() && file.starts_with(fmt::format("{}/", directory))) {
     file.remove_prefix(directory.size() + 1);
   }
-  return fmt::format("{}:{}", printable(file), site->line);
+  return fmt::format("{}:{}", printable(file), line);
+}
+
+std::string format_site(const Site* site, std::string_view directory) {
+  return site != nullptr ? format_line(text_of(site->file), site->line, directory)
+                         : "an unknown line";
+}
+
+std::string format_place(const Place& place, std::string_view directory) {
+  const Name* node = graph_node(place);
+  return node != nullptr ? printable(node->text) : format_site(place.site, directory);
 }
 
 std::string counted(std::uint64_t count, std::string_view noun) {

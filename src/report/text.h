@@ -12,7 +12,11 @@
 namespace tensorblame {
 
 /// "train.py:16", relative to `directory`, or to the package's root for an installed file.
+std::string format_line(std::string_view file, std::uint32_t line, std::string_view directory);
 std::string format_site(const Site* site, std::string_view directory);
+
+/// The same for its line, or else the name of its node in a graph.
+std::string format_place(const Place& place, std::string_view directory);
 
 /// "1 op", "2,048 ops".
 std::string counted(std::uint64_t count, std::string_view noun);

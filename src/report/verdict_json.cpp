@@ -51,6 +51,7 @@ void write_hop_fields(JsonWriter& json, const Hop& hop, const Entry& entry) {
     json.field("inner", std::nullopt);
   }
   json.field("module", hop.place.module);
+  json.field("name", graph_node(hop.place));
   json.field("step", only_if(entry.has_steps, hop.step));
   json.field("dtype", name(hop.dtype));
   json.field("shape", hop.shape);

@@ -80,6 +80,8 @@ std::string location_block(const Entry& fault) {
   }
   if (fault.rank >= 0) notes.push_back(fmt::format("rank {}", fault.rank));
   const std::string suffix = notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", "));
+  if (const Name* node = graph_node(place))
+    return fmt::format("  node \"{}\"{}\n\n", printable(node->text), suffix);
   const std::string text = code_block(place.site, fault.finding.site_text, fault, suffix) +
                            code_block(place.detail, fault.finding.detail_text, fault, "");
   return text.empty() ? text : text + "\n";
@@ -96,7 +98,8 @@ std::vector<std::string> hop_row(const Hop& hop, const Entry& fault, bool is_bir
   }
   const Site* site = hop.place.detail != nullptr ? hop.place.detail : hop.place.site;
   return {short_name(known_as(hop.op, hop.place)), held,
-          site != nullptr ? format_site(site, fault.directory) : "",
+          site != nullptr ? format_site(site, fault.directory)
+                          : printable(text_of(graph_node(hop.place))),
           is_birth ? "" : printable(describe_readings(hop))};
 }
 
@@ -211,7 +214,7 @@ std::string harmless_line(const Entry& entry) {
       finding.cause == Cause::unwritten ? "unwritten memory" : std::string(name(birth.kind));
   std::string text =
       fmt::format("{} from {} at {}", what, short_name(known_as(birth.op, birth.place)),
-                  format_site(birth.place.site, entry.directory));
+                  format_place(birth.place, entry.directory));
   if (birth.place.detail != nullptr) {
     text += fmt::format(" ({})", format_site(birth.place.detail, entry.directory));
   }
@@ -241,7 +244,7 @@ std::string fault_text(const Entry& fault) {
   if (const auto& mask = finding.mask) {
     text += labelled("mask",
                      {fmt::format("{} written by {} at {}", name(mask->kind), short_name(mask->op),
-                                  format_site(mask->place.site, fault.directory))});
+                                  format_place(mask->place, fault.directory))});
   }
   text += labelled("path", path_lines(fault));
   text += labelled("seen", {repeats(fault)});
@@ -268,9 +271,8 @@ std::string closing_text(const Verdict& verdict, bool program_failed) {
   }
   text += "tensorblame: " + outcome_line(verdict) + "\n";
   for (const Entry& fault : verdict.faults) {
-    text +=
-        fmt::format("  {}: {}\n", format_site(fault.finding.birth().place.site, fault.directory),
-                    headline(fault));
+    text += fmt::format("  {}: {}\n", format_place(fault.finding.birth().place, fault.directory),
+                        headline(fault));
   }
   // The program may have failed on a check of its own, before the value could reach a result.
   for (const Entry& entry : verdict.harmless) {

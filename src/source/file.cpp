@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +26,35 @@ File::File(const std::filesystem::path& path, int flags)
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+Mapping::Mapping(std::filesystem::path path) : path_(std::move(path)) {
+  const File file(path_, O_RDONLY);
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path_);
+  if (!S_ISREG(status.st_mode))
+    throw Error(path_.string() + ": expected a file, and this is a folder, pipe or device");
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0) return;
+  const void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (memory == MAP_FAILED) throw_system_error("map", path_);
+  bytes_ = {static_cast<const std::byte*>(memory), size};
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void Mapping::release(Bytes part) const {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t begin = static_cast<std::size_t>(part.data() - bytes_.data()) / page * page;
+  madvise(const_cast<std::byte*>(bytes_.data()) + begin,
+          part.data() + part.size() - bytes_.data() - begin, MADV_DONTNEED);
+}
+
+void check_file_size_limit(const std::filesystem::path& path, std::uint64_t size) {
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)
+    throw_system_error("write", path, EFBIG);
 }
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,6 +29,29 @@ class File {
  private:
   int descriptor_ = -1;
 };
+
+using Bytes = std::span<const std::byte>;
+
+/// A regular file, mapped for reading.
+class Mapping {
+ public:
+  explicit Mapping(std::filesystem::path path);
+  ~Mapping();
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  Bytes bytes() const { return bytes_; }
+  /// Lets the system take back pages that have been read, so that a huge file stays out of memory.
+  void release(Bytes part) const;
+
+ private:
+  std::filesystem::path path_;
+  Bytes bytes_;
+};
+
+/// Throws if a file may not grow this large. To find out by trying would raise SIGXFSZ.
+void check_file_size_limit(const std::filesystem::path& path, std::uint64_t size);
 
 /// The whole of a regular file. Throws if it is larger than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, std::size_t limit);

@@ -26,6 +26,8 @@ enum class RecordType : std::uint8_t {
   tensor,
   hit,
   rule,
+  kept,
+  call,
 };
 
 /// The first record of a stream.
@@ -84,6 +86,35 @@ struct StoredTensor {
   bool ratio_is_exact = false;
 };
 
+/// Bytes in a stream's file of values.
+struct Blob {
+  std::uint64_t position = 0;
+  std::uint64_t size = 0;
+  std::uint64_t checksum = 0;
+};
+
+/// More of an op's operand, or of a named tensor, than its summary.
+struct KeptTensor {
+  std::uint64_t index = 0;
+  bool is_input = false;
+  std::uint32_t slot = 0;
+  const Name* name = nullptr;
+  Role role = Role::activation;
+  StoredOutput value;           ///< Only an input with a sketch has its summary here.
+  std::uint32_t quantised = 0;  ///< ggml's number for the blob's block format, or 0.
+  std::int64_t offset = 0;      ///< With `strides`, where it lay in its buffer, in bytes.
+  Dims strides;
+  std::optional<Blob> blob;
+  Dims blob_strides;
+  std::string sketch;
+};
+
+struct StoredCall {
+  std::uint64_t index = 0;
+  std::string text;
+  double epsilon = 0;
+};
+
 /// How one rule has fared. A later record with the same id replaces this one.
 struct RuleStatus {
   RuleId id = 0;
@@ -130,6 +161,10 @@ template <>
 inline constexpr RecordType record_type<Hit> = RecordType::hit;
 template <>
 inline constexpr RecordType record_type<RuleStatus> = RecordType::rule;
+template <>
+inline constexpr RecordType record_type<KeptTensor> = RecordType::kept;
+template <>
+inline constexpr RecordType record_type<StoredCall> = RecordType::call;
 
 // One list of fields serves both `Encoder` and `Decoder`, so they cannot disagree.
 
@@ -184,6 +219,12 @@ void fields(auto& io, Is<Gap> auto& x) { io(x.id, x.what, x.site, x.times); }
 void fields(auto& io, Is<StoredTensor> auto& x) {
   io(x.index, x.name, x.op, x.role, x.place, x.step, x.value, x.update_ratio, x.ratio_is_exact);
 }
+void fields(auto& io, Is<Blob> auto& x) { io(x.position, x.size, x.checksum); }
+void fields(auto& io, Is<KeptTensor> auto& x) {
+  io(x.index, x.is_input, x.slot, x.name, x.role, x.value, x.quantised, x.offset, x.strides, x.blob,
+     x.blob_strides, x.sketch);
+}
+void fields(auto& io, Is<StoredCall> auto& x) { io(x.index, x.text, x.epsilon); }
 void fields(auto& io, Is<Measurement> auto& x) { io(x.statistic, x.value); }
 void fields(auto& io, Is<Hit> auto& x) {
   io(x.rule, x.rule_id, x.severity, x.tensor, x.op, x.file, x.line, x.step, x.time, x.actual,

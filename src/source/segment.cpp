@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -69,10 +68,7 @@ BlockEnd read_block(std::span<const std::byte> file, std::size_t offset,
 
 SegmentWriter::SegmentWriter(std::filesystem::path path, std::size_t capacity)
     : path_(std::move(path)), capacity_(capacity) {
-  // Passing the limit on file size would raise SIGXFSZ in the recorded program.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < capacity) {
-    throw_system_error("create", path_, EFBIG);
-  }
+  check_file_size_limit(path_, capacity);
   const File file(path_, O_RDWR | O_CREAT | O_EXCL);
   int error = EINTR;
   while (error == EINTR)

@@ -33,6 +33,7 @@ class ReopenedValues : public Values {
   explicit ReopenedValues(std::function<std::shared_ptr<const Values>()> open)
       : open_(std::move(open)) {}
   Tensor load() const override { return open_()->load(); }
+  Summary summarize() const override { return open_()->summarize(); }
   void for_each_piece(const std::function<void(const View&)>& visit) const override {
     open_()->for_each_piece(visit);
   }

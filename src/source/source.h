@@ -7,10 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "kernels/sketch.h"
 #include "tensorblame/rule.h"
 #include "tensorblame/tensor.h"
 
 namespace tensorblame {
+
+inline constexpr std::int64_t largest_decoded = std::int64_t{16} << 30;  ///< In bytes.
 
 /// A tensor's elements, read when they are asked for.
 class Values {
@@ -36,6 +39,39 @@ std::shared_ptr<const Values> values_of(Tensor tensor);
 /// For a dump with more files than a process may map at once: each use calls `open` afresh.
 std::shared_ptr<const Values> reopened_values(std::function<std::shared_ptr<const Values>()> open);
 
+struct SourceLine {
+  std::string file;
+  std::uint32_t line = 0;
+};
+
+/// Where a tensor lay in its buffer, in bytes.
+struct Placement {
+  DType dtype = DType::float32;
+  Dims shape;
+  Dims strides;
+  std::int64_t offset = 0;
+};
+
+/// One tensor that an op read. Other items are named by id, or 0 for none.
+struct Read {
+  std::uint64_t writer = 0;  ///< The last to write its buffer.
+  std::uint64_t own = 0;     ///< It holds just these elements, where the writer does not have them.
+  Dims own_strides;
+  std::optional<Placement> in_buffer;
+  bool is_weight = false;
+  std::string name;
+};
+
+/// How an item was computed, in a trace that keeps more than statistics.
+struct Call {
+  std::string text;    ///< As `Op::call`. Empty if the op cannot be replayed.
+  double epsilon = 0;  ///< As `Op::epsilon`.
+  std::vector<Read> reads;
+  std::uint32_t slot = 0;
+  std::optional<Placement> in_buffer;
+  std::uint64_t replaces = 0;  ///< The write before this one, if part of it lives on.
+};
+
 /// One tensor of a source. Whatever the source does not know is empty, or -1.
 struct Item {
   std::string name;
@@ -49,9 +85,10 @@ struct Item {
   std::string module;
   std::string file;
   std::uint32_t line = 0;
-
-  std::uint64_t id = 0;               ///< Not 0 if other items can name it as an input.
-  std::vector<std::uint64_t> inputs;  ///< The ids of what its op read.
+  SourceLine inner;      ///< The line in a library that ran the op.
+  std::string kernel;    ///< In backward, where `op` is the backward function, the op that it ran.
+  std::uint64_t id = 0;  ///< Not 0 if other items can name it as an input.
+  std::vector<std::uint64_t> inputs;                       ///< The ids of what its op read.
   static constexpr std::uint64_t unrecorded = UINT64_MAX;  ///< An input that is not in the source.
   std::uint64_t thread = 0;
   std::int64_t start = 0;  ///< Of its op, in nanoseconds.
@@ -75,6 +112,9 @@ struct Item {
   Known known;
   std::optional<Summary> summary;  ///< If the source stores one.
   std::shared_ptr<const Values> values;
+  Dims memory_strides;  ///< Those of `values` in a trace, to which a `Read` refers.
+  std::shared_ptr<const Sketch> sketch;
+  std::shared_ptr<const Call> call;
   double update_ratio = Summary::none;
   bool ratio_is_exact = false;
   std::string skipped;  ///< Why it has neither a summary nor values.

@@ -7,6 +7,7 @@
 #include "source/encoder.h"
 #include "source/file.h"
 #include "source/segment.h"
+#include "source/value_store.h"
 
 namespace tensorblame {
 
@@ -24,6 +25,9 @@ class StreamWriter {
 
   void write(const StoredOp& op) { write_op(op); }
   void write(const StoredTensor& tensor) { write_op(tensor); }
+  void write(const KeptTensor& tensor) { write_beside_ops(tensor); }
+  void write(const StoredCall& call) { write_beside_ops(call); }
+  Blob store(Bytes bytes) { return values_.store(bytes); }
 
   template <class Record>
   void write(const Record& record) {
@@ -58,9 +62,14 @@ class StreamWriter {
   }
 
   template <class Record>
-  void write_op(const Record& record) {
+  void write_beside_ops(const Record& record) {
     write_new_symbols();
     append(ops_, record);
+  }
+
+  template <class Record>
+  void write_op(const Record& record) {
+    write_beside_ops(record);
     ++op_segments_.back().ops;
     if (op_bytes_ > budget_) keep_within_budget();
   }
@@ -73,6 +82,7 @@ class StreamWriter {
   std::filesystem::path folder_;
   File lock_;  ///< Held while this process lives, which tells a running stream from a dead one.
   std::uint64_t budget_;
+  ValueWriter values_{folder_};
   Encoder encoder_;
   Log journal_{"journal"};
   Log ops_{"ops"};

@@ -12,8 +12,10 @@ std::string op_output_name(std::string_view module, std::string_view op, std::si
   return name;
 }
 
-std::string op_output_name(const StoredOp& op, std::size_t slot) {
-  return op_output_name(text_of(op.place.module), text_of(known_as(op.name, op.place)), slot);
+std::string op_output_name(const Name* op, const Place& place, std::size_t slot) {
+  if (const Name* node = graph_node(place))
+    return slot > 0 ? node->text + "." + std::to_string(slot) : node->text;
+  return op_output_name(text_of(place.module), text_of(known_as(op, place)), slot);
 }
 
 }  // namespace tensorblame

@@ -63,13 +63,18 @@ std::unique_ptr<Stream> read_stream(const std::filesystem::path& folder) {
   return stream;
 }
 
-std::int64_t read_ops(const Stream& stream, std::uint64_t number, bool last, const OpVisitor& visit,
-                      const TensorVisitor& visit_tensor) {
+std::int64_t read_ops(const Stream& stream, std::uint64_t number, bool last,
+                      const OpVisitors& visit) {
   const auto path = segment_path(stream.folder, "ops", number);
   const auto visit_record = [&](RecordType type, std::span<const std::byte> payload) {
-    if (type == RecordType::op) visit(Decoder(payload, stream.symbols).decode<StoredOp>());
-    if (type == RecordType::tensor && visit_tensor)
-      visit_tensor(Decoder(payload, stream.symbols).decode<StoredTensor>());
+    const auto offer = [&]<class Record>(const std::function<void(const Record&)>& visitor) {
+      if (type == record_type<Record> && visitor)
+        visitor(Decoder(payload, stream.symbols).decode<Record>());
+    };
+    offer(visit.op);
+    offer(visit.tensor);
+    offer(visit.kept);
+    offer(visit.call);
   };
   try {
     return read_segment(path, stream.running && last, visit_record);
@@ -86,16 +91,16 @@ std::uint64_t Stream::count_ops() const {
   std::uint64_t last_index = 0;
   for (std::size_t i = numbers.size(); i-- > 0 && last_index == 0;) {
     const auto note = [&](const auto& record) { last_index = record.index; };
-    read_ops(*this, numbers[i], i + 1 == numbers.size(), note, note);
+    read_ops(*this, numbers[i], i + 1 == numbers.size(), {note, note});
   }
   return last_index - std::min(last_index, start.ops_before);
 }
 
-std::int64_t Stream::for_each_op(const OpVisitor& visit, const TensorVisitor& visit_tensor) const {
+std::int64_t Stream::for_each_op(const OpVisitors& visit) const {
   const auto numbers = list_segments(folder, "ops");
   std::int64_t damaged = 0;
   for (const std::uint64_t number : numbers) {
-    damaged += read_ops(*this, number, number == numbers.back(), visit, visit_tensor);
+    damaged += read_ops(*this, number, number == numbers.back(), visit);
   }
   return damaged;
 }

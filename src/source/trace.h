@@ -12,8 +12,13 @@
 
 namespace tensorblame {
 
-using OpVisitor = std::function<void(const StoredOp&)>;
-using TensorVisitor = std::function<void(const StoredTensor&)>;
+/// What to call on each kind of record in the op log. Any may be empty.
+struct OpVisitors {
+  std::function<void(const StoredOp&)> op;
+  std::function<void(const StoredTensor&)> tensor;
+  std::function<void(const KeptTensor&)> kept;
+  std::function<void(const StoredCall&)> call;
+};
 
 /// One process's part of a trace: its journal in memory, and its ops on demand.
 struct Stream {
@@ -34,7 +39,7 @@ struct Stream {
   std::uint64_t count_ops() const;
 
   /// Visits the ops that were kept, in order. Returns the number of damaged blocks among them.
-  std::int64_t for_each_op(const OpVisitor& visit, const TensorVisitor& visit_tensor = {}) const;
+  std::int64_t for_each_op(const OpVisitors& visit) const;
 };
 
 /// A recorded run, which may still be running or may have been killed.

@@ -1,6 +1,7 @@
 // A trace as a source: every op's outputs, each module's output, and the tensors recorded by name.
 #include <fmt/format.h>
 
+#include "source/kept_items.h"
 #include "source/source.h"
 #include "source/tensor_names.h"
 #include "source/trace.h"
@@ -17,11 +18,15 @@ bool encloses(std::string_view outer, std::string_view module) {
 class StreamReader {
  public:
   StreamReader(const Stream& stream, std::uint64_t number, const std::function<void(Item&)>& visit)
-      : stream_(stream), number_(number), visit_(visit) {}
+      : stream_(stream),
+        number_(number),
+        visit_(visit),
+        kept_(stream, number << 48 | std::uint64_t{1} << 47) {}
 
   std::int64_t read() {
-    const std::int64_t damaged = stream_.for_each_op(
-        [&](const StoredOp& op) { add(op); }, [&](const StoredTensor& tensor) { add(tensor); });
+    const auto add = [&](const auto& record) { this->add(record); };
+    const auto keep = [&](const auto& record) { kept_.add(record); };
+    const std::int64_t damaged = stream_.for_each_op({add, add, keep, keep});
     leave_modules({});
     return damaged;
   }
@@ -43,27 +48,40 @@ class StreamReader {
       item.file = text_of(place.site->file);
       item.line = place.site->line;
     }
+    if (place.detail != nullptr)
+      item.inner = {std::string(text_of(place.detail->file)), place.detail->line};
     return item;
   }
 
   void add(const StoredOp& op) {
     const bool is_forward = op.place.phase == Phase::forward;
     leave_modules(is_forward ? text_of(op.place.module) : "");
+    std::vector<std::uint64_t> inputs;
+    for (const ValueId input : op.inputs) inputs.push_back(id_of(input));
+    const std::vector<Read> reads = kept_.reads(op.index, inputs, [&](Item& input) {
+      std::tie(input.step, input.rank) = std::tie(op.step, stream_.start.rank);
+      visit_(input);
+    });
+    for (std::size_t i = 0; i < reads.size(); ++i) {
+      if (inputs[i] == 0) inputs[i] = reads[i].own;
+    }
+    std::erase(inputs, 0);
+
     for (std::uint32_t slot = 0; slot < op.outputs.size(); ++slot) {
       const StoredOutput& output = op.outputs[slot];
       if (output.summary.count != element_count(output.shape)) continue;  // It was only allocated.
       Item item = item_at(op.place, op.step, output);
-      item.name = op_output_name(op, slot);
+      item.name = op_output_name(op.name, op.place, slot);
       item.op = text_of(known_as(op.name, op.place));
+      if (op.place.phase == Phase::backward) item.kernel = text_of(op.name);
       item.id = id_of({op.index, slot});
-      for (const ValueId input : op.inputs) {
-        if (input.op != 0) item.inputs.push_back(id_of(input));
-      }
+      item.inputs = inputs;
       if (output.replaces.op != 0) item.inputs.push_back(id_of(output.replaces));
       item.start = stream_.start.time + op.start;
       item.duration = op.duration;
       item.thread = number_ << 16 | op.thread;
       item.is_intermediate = true;
+      kept_.complete_output(op.index, slot, reads, id_of(output.replaces), item);
       const bool may_be_output = is_forward && slot == 0 && can_be_non_finite(output.dtype);
       if (may_be_output && !item.module.empty() && !stream_.progress.names_module_outputs)
         last_in_module_ = item;
@@ -78,6 +96,7 @@ class StreamReader {
     item.role = tensor.role;
     item.update_ratio = tensor.update_ratio;
     item.ratio_is_exact = tensor.ratio_is_exact;
+    kept_.complete_named(tensor.index, item);
     visit_(item);
   }
 
@@ -101,6 +120,7 @@ class StreamReader {
   const Stream& stream_;
   std::uint64_t number_;
   const std::function<void(Item&)>& visit_;
+  KeptItems kept_;
   std::optional<Item> last_in_module_;
 };
 

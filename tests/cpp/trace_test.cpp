@@ -36,7 +36,7 @@ void write_ops(StreamWriter& writer, std::uint64_t count) {
 /// The indices of the ops that can be read, each of which must be as it was written.
 std::vector<std::uint64_t> read_back(const Stream& stream, std::int64_t* damaged = nullptr) {
   std::vector<std::uint64_t> indices;
-  const std::int64_t count = stream.for_each_op([&](const StoredOp& got) {
+  const std::int64_t count = stream.for_each_op({[&](const StoredOp& got) {
     const StoredOp want = make_op(got.index);
     REQUIRE(text_of(got.name) == text_of(want.name));
     REQUIRE(got.place.site->line == want.place.site->line);
@@ -45,7 +45,7 @@ std::vector<std::uint64_t> read_back(const Stream& stream, std::int64_t* damaged
     REQUIRE(got.outputs.size() == want.outputs.size());
     if (!got.outputs.empty()) REQUIRE(got.outputs[0].summary.std == want.outputs[0].summary.std);
     indices.push_back(got.index);
-  });
+  }});
   if (damaged != nullptr) *damaged = count;
   return indices;
 }

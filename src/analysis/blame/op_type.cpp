@@ -28,7 +28,7 @@ constexpr std::array families{
     Family{Flow::concat, Effect::moves, "cat"},
     Family{Flow::elementwise, Effect::moves,
            "copy to_copy cast clone fill full full_like new_full scalar_tensor tril triu "
-           "lift_fresh_copy nan_to_num threshold"},
+           "lift_fresh_copy nan_to_num threshold diag_mask_inf constantofshape expand trilu"},
     Family{
         Flow::whole, Effect::moves,
         "const constant identity reshape transpose concat concatv2 gatherv2 tile stridedslice "
@@ -38,12 +38,14 @@ constexpr std::array families{
         "replication_pad1d replication_pad2d replication_pad3d diag_embed slice_scatter "
         "select_scatter diagonal_scatter as_strided_scatter im2col pixel_shuffle pixel_unshuffle "
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d pack_padded_sequence unique2 "
-        "block_diag slice_backward select_backward to_dense pin_memory"},
+        "block_diag slice_backward select_backward to_dense pin_memory cpy cont dup get_rows "
+        "set_rows pad slice split squeeze unsqueeze flatten gathernd gatherelements scatternd "
+        "scatterelements"},
     Family{Flow::rows, Effect::moves, "sort topk kthvalue"},
     Family{Flow::rows, Effect::chooses, "argmax argmin"},
     Family{Flow::rows, Effect::maps,
            "softmax safe_softmax log_softmax softmax_backward_data log_softmax_backward_data "
-           "logsumexp logcumsumexp max min amax amin aminmax cummax cummin median"},
+           "logsumexp logcumsumexp max min amax amin aminmax cummax cummin median soft_max"},
     Family{Flow::rows, Effect::accumulates,
            "sum nansum mean prod cumsum cumprod std var std_mean var_mean norm vector_norm "
            "layer_norm rms_norm fused_rms_norm"},
@@ -52,11 +54,11 @@ constexpr std::array families{
            "dot vdot mv addmv matmul convolution batch_norm batch_norm_legit group_norm avg_pool2d "
            "adaptive_avg_pool2d embedding_bag trace nll_loss_forward nll_loss2d_forward mse_loss "
            "smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits "
-           "ctc_loss"},
+           "ctc_loss mul_mat mul_mat_id gemm conv layernormalization reducemean reducesum"},
     Family{Flow::elementwise, Effect::maps,
            "add sub rsub mul div neg abs exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal pow "
            "addcmul addcdiv lerp clamp_min clamp_max maximum minimum sign tanh sigmoid gelu silu "
-           "relu softplus fused_adam fused_adamw fused_sgd fused_adagrad"},
+           "relu softplus fused_adam fused_adamw fused_sgd fused_adagrad scale sqr"},
 };
 
 // These keep -Inf by design, or unwritten memory, in outputs that only their own backward reads.
@@ -80,7 +82,8 @@ std::string op_stem(std::string_view name) {
   for (const std::string_view prefix : {"foreach_", "native_", "special_", "linalg_"}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
-  return to_lower(name);
+  return name == "SET" ? "set_rows"
+                       : to_lower(name);  // ggml's copies, and PyTorch's `set_` imports.
 }
 
 const OpType* op_type(std::string_view name, OpHint hint) {

@@ -11,6 +11,8 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "tensorblame/dtype.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tensorblame::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
@@ -56,6 +58,14 @@ struct Lanes {
         hn::LoadN(ByteTag(), reinterpret_cast<const std::uint8_t*>(at), elements * sizeof(Stored)));
   }
 };
+
+/// Calls `use<Stored>()` for float16, bfloat16, or else float32.
+template <class Use>
+HWY_INLINE auto with_float_lanes(DType dtype, Use use) {
+  if (dtype == DType::float16) return use.template operator()<hwy::float16_t>();
+  if (dtype == DType::bfloat16) return use.template operator()<hwy::bfloat16_t>();
+  return use.template operator()<float>();
+}
 
 }  // namespace tensorblame::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

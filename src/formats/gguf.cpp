@@ -1,95 +1,11 @@
 // GGUF: a header of keys and values, a list of tensors, and then their data, aligned.
-#include "formats/gguf/quantised.h"
 #include "formats/readers.h"
-#include "kernels/parallel.h"
-#include "tensor/dtype_table.h"
+#include "source/quantised_values.h"
+#include "tensor/ggml_dtype.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
 namespace {
-
-constexpr auto plain_types = std::to_array<std::pair<DType, std::uint32_t>>({
-    {DType::float32, 0},
-    {DType::float16, 1},
-    {DType::int8, 24},
-    {DType::int16, 25},
-    {DType::int32, 26},
-    {DType::int64, 27},
-    {DType::float64, 28},
-    {DType::bfloat16, 30},
-});
-
-class QuantisedValues : public Values {
- public:
-  QuantisedValues(Input file, Bytes bytes, const QuantisedType& type, Dims shape)
-      : file_(std::move(file)),
-        bytes_(bytes),
-        type_(type),
-        shape_(std::move(shape)),
-        blocks_(std::ssize(bytes) / type.bytes) {}
-
-  Tensor load() const override {
-    if (element_count(shape_) > largest_decoded / 4)
-      file_->fail("a tensor of shape {} is too large to decode at once", format_shape(shape_));
-    Tensor tensor(DType::float32, shape_);
-    decode(0, blocks_, static_cast<float*>(const_cast<void*>(tensor.view().data)));
-    return tensor;
-  }
-
-  void for_each_piece(const std::function<void(const View&)>& visit) const override {
-    for_each_piece_of(0, blocks_, visit);
-  }
-
-  Summary summarize() const override {
-    // Parts depend on the size alone, so the result does not depend on the threads.
-    const std::int64_t per_part = (1 << 20) / type_.weights;
-    std::vector<Summary> parts((blocks_ + per_part - 1) / per_part);
-    parallel_for({}, element_count(shape_) * 16, std::ssize(parts), [&](std::int64_t part) {
-      for_each_piece_of(
-          part * per_part, std::min(blocks_, (part + 1) * per_part),
-          [&](const View& piece) { parts[part].append(tensorblame::summarize(piece)); });
-    });
-    if (!bytes_.empty()) file_->release(bytes_);
-    Summary total;
-    for (const Summary& part : parts) total.append(part);
-    return total;
-  }
-
-  std::vector<double> sample(std::int64_t count) const override {
-    std::vector<double> values;
-    std::array<float, 256> weights{};
-    for (std::int64_t block = 0; block < blocks_;
-         block += std::max<std::int64_t>(1, blocks_ * type_.weights / count)) {
-      decode(block, 1, weights.data());
-      values.insert(values.end(), weights.begin(), weights.begin() + type_.weights);
-    }
-    return values;
-  }
-
- private:
-  void decode(std::int64_t first, std::int64_t count, float* weights) const {
-    const auto* block = reinterpret_cast<const std::uint8_t*>(bytes_.data()) + first * type_.bytes;
-    for (std::int64_t i = 0; i < count; ++i)
-      type_.decode(block + i * type_.bytes, weights + i * type_.weights);
-  }
-
-  void for_each_piece_of(std::int64_t first, std::int64_t end,
-                         const std::function<void(const View&)>& visit) const {
-    alignas(64) std::array<float, 4096> weights;
-    const std::int64_t batch = std::ssize(weights) / type_.weights;
-    for (; first < end; first += batch) {
-      const std::int64_t count = std::min(batch, end - first);
-      decode(first, count, weights.data());
-      visit(View(weights.data(), {count * type_.weights}));
-    }
-  }
-
-  Input file_;
-  Bytes bytes_;
-  const QuantisedType& type_;
-  Dims shape_;
-  std::int64_t blocks_;
-};
 
 std::string_view read_string(Cursor& cursor) {
   return as_text(cursor.take(cursor.get<std::uint64_t>()));
@@ -128,7 +44,7 @@ struct TensorInfo {
 
 Item make_item(const Input& file, const TensorInfo& info, Bytes data) {
   const auto& [name, shape, id, offset] = info;
-  if (const auto dtype = dtype_with(plain_types, id))
+  if (const auto dtype = dtype_with(ggml_dtypes, id))
     return file->mapped_item(name, file->outline(name, *dtype, shape), data, offset);
   const QuantisedType* type = quantised_type(id);
   if (type == nullptr) return skipped_item(name, fmt::format("ggml type {} cannot be decoded", id));
@@ -142,7 +58,7 @@ Item make_item(const Input& file, const TensorInfo& info, Bytes data) {
   return {.name = name,
           .stored_as = std::string(type->name),
           .shape = shape,
-          .values = std::make_shared<QuantisedValues>(file, bytes, *type, shape)};
+          .values = quantised_values(file, bytes, *type, shape)};
 }
 
 /// Returns the number of parts that the model is split into, or 0.

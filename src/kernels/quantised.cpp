@@ -1,12 +1,13 @@
 // Each decoder's comment gives its block's fields in order, with their sizes in bytes.
-#include "formats/gguf/quantised.h"
+#include "kernels/quantised.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "formats/gguf/code_books.h"
+#include "kernels/code_books.h"
 #include "kernels/decode.h"
+#include "tensor/words.h"
 
 namespace tensorblame {
 namespace {
@@ -306,6 +307,12 @@ constexpr auto types = std::to_array<QuantisedType>({
 });
 
 }  // namespace
+
+const QuantisedType* quantised_type(std::string_view name) {
+  const auto* found = std::ranges::find_if(
+      types, [&](const QuantisedType& type) { return to_lower(type.name) == to_lower(name); });
+  return found != types.end() ? found : nullptr;
+}
 
 const QuantisedType* quantised_type(std::uint32_t id) {
   const auto* found = std::ranges::find(types, static_cast<int>(id), &QuantisedType::id);

@@ -1,0 +1,148 @@
+"""Records ONNX Runtime, which has no hook for a node's output.
+
+The program's session is left alone, so its results cannot change. Each run is repeated in a twin
+session, with no optimisation and with every node's outputs among the graph's.
+"""
+
+import functools
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy
+
+from tensorblame import _core
+
+
+def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = {name: _as_array(value) for name, value in values.items()}
+    return {
+        name: array
+        for name, array in arrays.items()
+        if isinstance(array, numpy.ndarray) and array.dtype.kind in "biufc"
+    }
+
+
+def _as_array(value: Any) -> Any:
+    return value.numpy() if hasattr(value, "is_tensor") and value.is_tensor() else value
+
+
+class _Twin:
+    def __init__(self, runtime: Any, session: Any) -> None:
+        options = runtime.SessionOptions()
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = session.get_session_options().intra_op_num_threads
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if session._model_path:
+            path = Path(session._model_path).absolute()
+            model, self._graph = path.read_bytes(), _core.OnnxGraph(path)
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", os.fspath(path.parent)
+            )
+        else:
+            model = session._model_bytes
+            with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+                Path(file.name).write_bytes(model)
+                self._graph = _core.OnnxGraph(file.name)
+        self._session = runtime.InferenceSession.__new__(runtime.InferenceSession)
+        _original["__init__"](
+            self._session, model + self._graph.exposing_suffix(), options, session.get_providers()
+        )
+        self._results = [output.name for output in session.get_outputs()]
+        self._lock = threading.Lock()
+
+    def record(self, inputs: Mapping[str, Any], results: Mapping[str, Any] | None) -> None:
+        """Without `results`, the twin's own stand for what the program got."""
+        feed = {name: _as_array(value) for name, value in inputs.items()}
+        names = [output.name for output in self._session.get_outputs()]
+        outputs = dict(zip(names, _original["run"](self._session, names, feed), strict=True))
+        given = {name: numpy.asarray(x) if isinstance(x, list) else x for name, x in feed.items()}
+        if results is None:
+            results = {name: outputs[name] for name in self._results}
+        with self._lock:
+            self._graph.record(_numbers(given | outputs), _numbers(results))
+
+
+_original: dict[str, Callable[..., Any]] = {}
+_twins: weakref.WeakKeyDictionary[Any, _Twin | None] = weakref.WeakKeyDictionary()
+_bound_inputs: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def _note_unobserved(what: str, error: Exception) -> None:
+    _core.note_unobserved(f"{what} ({type(error).__name__}: {str(error)[:300]})")
+
+
+def _after(owner: type, name: str, hook: Callable[..., None]) -> None:
+    """Call `hook` with the result and the arguments of each call of `owner.name`."""
+    original = _original[name] = getattr(owner, name)
+
+    @functools.wraps(original)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if _core.is_recording():
+            try:
+                hook(result, *args, **kwargs)
+            except Exception as error:  # Whatever went wrong, the program itself must still run.
+                _note_unobserved("a session of ONNX Runtime", error)
+        return result
+
+    setattr(owner, name, hooked)
+
+
+@functools.cache
+def attach(runtime: ModuleType) -> None:
+    def twin_of(session: Any) -> _Twin | None:
+        if session not in _twins:
+            _twins[session] = None
+            _twins[session] = _Twin(runtime, session)
+        return _twins[session]
+
+    def on_open(_: None, session: Any, *__: object, **___: object) -> None:
+        twin_of(session)  # The file may be gone by the first run.
+
+    def on_run(
+        results: Any,
+        session: Any,
+        output_names: list[str] | None,
+        input_feed: Mapping[str, Any] | None = None,
+        run_options: object = None,
+        input_dict_ort_values: Mapping[str, Any] | None = None,
+    ) -> None:
+        names = output_names or [output.name for output in session.get_outputs()]
+        if twin := twin_of(session):
+            inputs = input_feed or input_dict_ort_values or {}
+            twin.record(inputs, dict(zip(names, results, strict=True)))
+
+    def on_bind(_: None, binding: Any, name: str, *value: object, **by_name: object) -> None:
+        (_bound_inputs.setdefault(binding, {})[name],) = (*value, *by_name.values())
+
+    def on_bind_address(_: None, binding: Any, name: str, *__: object, **___: object) -> None:
+        _bound_inputs.get(binding, {}).pop(name, None)
+
+    def on_bound_run(_: None, session: Any, iobinding: Any, run_options: object = None) -> None:
+        inputs = _bound_inputs.get(iobinding, {})
+        if any(expected.name not in inputs for expected in session.get_inputs()):
+            _core.note_unobserved("runs of ONNX Runtime whose inputs are bound by address")
+        elif twin := twin_of(session):
+            twin.record(inputs, None)
+
+    def on_async_run(*_: object, **__: object) -> None:
+        _core.note_unobserved("asynchronous runs of ONNX Runtime")
+
+    for name, hook in (
+        ("__init__", on_open),
+        ("run", on_run),
+        ("run_with_ort_values", on_run),
+        ("run_with_iobinding", on_bound_run),
+        ("run_async", on_async_run),
+    ):
+        _after(runtime.InferenceSession, name, hook)
+    _after(runtime.IOBinding, "bind_cpu_input", on_bind)
+    _after(runtime.IOBinding, "bind_ortvalue_input", on_bind)
+    _after(runtime.IOBinding, "bind_input", on_bind_address)

@@ -1,0 +1,107 @@
+#include "analysis/diff/estimate.h"
+
+#include <algorithm>
+
+#include "analysis/diff/arrays.h"
+#include "tensor/words.h"
+
+namespace tensorblame {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+bool has_mask(const Summary& summary) { return summary.neg_inf > 0 || is_masked(summary.min); }
+
+/// The size of the terms that an op adds up, over that of its result.
+double cancellation(Graph& graph, NodeId id, const std::vector<NodeId>& inputs) {
+  const Node& node = graph[id];
+  const auto size = [&](NodeId x) { return static_cast<double>(graph[x].size); };
+  double terms = 0;
+  if (is_one_of(node.stem, "mm addmm bmm baddbmm mul_mat matmul gemm convolution conv") &&
+      inputs.size() >= 2) {
+    const NodeId left = inputs[inputs.size() - 2];
+    const NodeId right = inputs.back();
+    terms =
+        std::pow(size(left) * size(right) / size(id), 0.25) * graph.rms(left) * graph.rms(right);
+  } else if (is_one_of(node.stem, "mul") && inputs.size() == 2) {
+    terms = graph.rms(inputs[0]) * graph.rms(inputs[1]);
+  } else {
+    for (const NodeId input : inputs) {
+      const bool sums = node.stem == "sum" || node.stem.ends_with("backward");
+      if (node.moves || sums || is_one_of(node.stem, "add sub rsub mean lerp addcmul addcdiv"))
+        terms = std::max(terms, graph.rms(input) *
+                                    (sums ? std::sqrt(std::max(1.0, size(input) / size(id))) : 1));
+      if (node.stem.ends_with("backward"))
+        break;  // It is linear in the gradient, which comes first.
+    }
+  }
+  return terms > 0 ? std::max(1.0, terms / graph.rms(id)) : 1;
+}
+
+}  // namespace
+
+double estimate_error(Graph& reference, NodeId reference_id, Graph& candidate,
+                      NodeId candidate_id) {
+  const Summary& a = reference.summary(reference_id);
+  const Summary& b = candidate.summary(candidate_id);
+  const bool masked = has_mask(a) && has_mask(b);
+  if (a.nan != b.nan || a.pos_inf != b.pos_inf || (a.neg_inf != b.neg_inf && !masked))
+    return infinity;
+  if (a.finite() == 0 || b.finite() == 0) return 0;
+
+  const auto sketch_of = [](Graph& graph, NodeId id) -> std::optional<Sketch> {
+    const Item& item = graph[id].item;
+    if (item.sketch != nullptr) return *item.sketch;
+    return item.values != nullptr ? std::optional(sketch(graph.values(id).view())) : std::nullopt;
+  };
+  const auto left = sketch_of(reference, reference_id);
+  const auto right = sketch_of(candidate, candidate_id);
+  // No two tensors are closer than their means and their spreads.
+  double distance = masked ? 0
+                           : std::hypot(a.mean - b.mean, a.std - b.std) *
+                                 std::sqrt(static_cast<double>(a.finite()));
+  double norm = masked ? 0 : a.norm();
+  if (left && right) {
+    double squares = 0;
+    double reference_squares = 0;
+    for (std::size_t i = 0; i < left->size(); ++i) {
+      squares += std::pow(double{(*left)[i]} - (*right)[i], 2);
+      reference_squares += std::pow(double{(*left)[i]}, 2);
+    }
+    distance = std::max(std::sqrt(squares), distance - 1e-6 * norm);
+    if (masked) norm = std::sqrt(reference_squares);
+  }
+  return distance == 0 ? 0 : distance / norm;
+}
+
+double grown_error(Graph& graph, NodeId id, double inherited) {
+  const Node& node = graph[id];
+  const std::string& stem = node.stem;
+  std::vector<NodeId> inputs;
+  std::ranges::copy_if(node.inputs, std::back_inserter(inputs), [&](NodeId input) {
+    return graph[input].is_float() && graph[input].size > 0 && !has_mask(graph.summary(input));
+  });
+  if (inputs.empty()) return inherited;
+  const double grown = inherited * cancellation(graph, id, inputs);
+
+  // These have a pole or a step, across which the least error may carry some elements.
+  if (is_one_of(stem,
+                "div addcdiv reciprocal rsqrt log log2 log10 tan sign sgn round floor ceil trunc "
+                "threshold_backward "
+                "hardtanh_backward leaky_relu_backward max_pool2d_with_indices_backward fused_adam "
+                "fused_adamw") &&
+      (inputs.size() > 1 || stem != "div")) {
+    return std::max(grown, std::sqrt(inherited));
+  }
+  // These turn the absolute error of their argument into a relative one.
+  if (stem.find("attention") != stem.npos || stem == "flash_attn_ext")
+    return grown *
+           std::max(2.0, 2 * graph.rms(inputs[0]) * graph.rms(inputs[inputs.size() > 1 ? 1 : 0]));
+  if (is_one_of(stem, "softmax safe_softmax soft_max exp sin cos"))
+    return grown * std::max(2.0, 2 * graph.rms(inputs[0]));
+  const bool is_linear =
+      node.moves || is_one_of(stem, "add sub mul div neg scale mm addmm bmm mul_mat matmul gemm");
+  return is_linear ? grown : 2 * grown;
+}
+
+}  // namespace tensorblame

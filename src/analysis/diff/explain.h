@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "tensorblame/tensor.h"
+
+namespace tensorblame {
+
+/// The simplest account of how `got` differs from `expected`, such as "scale 1.002" or "shifted by
+/// one along axis 0". Both are dense, and have one shape.
+std::string explain(const Tensor& expected, const Tensor& got);
+
+/// The factor that takes `expected` closest to `got`.
+double best_scale(const Tensor& expected, const Tensor& got);
+
+}  // namespace tensorblame

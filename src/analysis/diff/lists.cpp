@@ -1,0 +1,198 @@
+#include "analysis/diff/lists.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analysis/diff/arrays.h"
+#include "analysis/diff/bounds.h"
+#include "analysis/diff/explain.h"
+#include "analysis/diff/judge.h"
+#include "tensor/words.h"
+
+namespace tensorblame {
+namespace {
+
+constexpr std::size_t most_explained = 256;
+
+class ListDiff {
+ public:
+  ListDiff(Graph& reference, Graph& candidate, const DiffOptions& options, bool by_bounds)
+      : reference_(reference),
+        candidate_(candidate),
+        options_(options),
+        by_bounds_(by_bounds),
+        is_taken_(reference.size()),
+        pairs_(candidate.size()) {}
+
+  void add_partner(NodeId id, const Partner& partner) {
+    const Item& ours = reference_[partner.reference].item;
+    const Item& theirs = candidate_[id].item;
+    if (ours.values == nullptr || theirs.values == nullptr) return;
+    const bool may_be_rearranged =
+        partner.paired_by == "map" || (ours.shape != theirs.shape && !by_bounds_);
+    const WeightMatch* match = may_be_rearranged ? weights_.match(partner.reference, id) : nullptr;
+    if (match != nullptr)
+      return add(partner.reference, id, match->match.alignment, partner.paired_by);
+    const bool fits = by_bounds_ && !may_be_rearranged
+                          ? ours.shape == theirs.shape
+                          : squeezed(ours.shape) == squeezed(theirs.shape);
+    if (fits && is_complex(ours.dtype) == is_complex(theirs.dtype))
+      return add(partner.reference, id, Alignment::plain(ours.shape, theirs.shape),
+                 partner.paired_by);
+    is_taken_[partner.reference] = true;
+    pairs_[id].push_back(
+        {.reference = side_of(ours),
+         .candidate = side_of(theirs),
+         .status = Status::diverged,
+         .paired_by = std::string(partner.paired_by),
+         .explanation = fmt::format("shape {} where {} was expected", format_shape(theirs.shape),
+                                    format_shape(ours.shape)),
+         .reference_node = partner.reference});
+  }
+
+  /// With `only_sound`, just the pairs that differ by rounding alone, so that those are made first.
+  void add_by_value(NodeId id, bool only_sound) {
+    if (!pairs_[id].empty() || candidate_[id].is_ignored || candidate_[id].item.values == nullptr)
+      return;
+    const WeightMatch* closest = nullptr;
+    std::int64_t matched = 0;
+    for (const NodeId other : likeliest(id, only_sound)) {
+      const WeightMatch* match = weights_.match(other, id);
+      if (match == nullptr && !only_sound && weights_.learn_order(other, id))
+        match = weights_.match(other, id);
+      if (match == nullptr) continue;
+      if (!match->check.passes) {
+        if (!is_taken_[other] &&
+            (closest == nullptr || match->match.distance < closest->match.distance))
+          closest = match;
+        continue;
+      }
+      add(other, id, match->match.alignment, "value");
+      matched += match->match.alignment.size();
+      if (matched > candidate_[id].size * 7 / 8) return;  // Or else it is several tensors fused.
+    }
+    if (closest != nullptr && !only_sound && matched == 0)
+      add(closest->reference, id, closest->match.alignment, "value");
+  }
+
+  /// What is left over on both sides, with one size, is one tensor with other values.
+  void add_leftover(NodeId id) {
+    const Node& node = candidate_[id];
+    if (!pairs_[id].empty() || node.is_ignored || node.item.values == nullptr || !node.is_float())
+      return;
+    for (NodeId other = 0; other < reference_.size(); ++other) {
+      const Item& ours = reference_[other].item;
+      if (!is_taken_[other] && ours.values != nullptr && ours.dtype != DType::boolean &&
+          is_complex(ours.dtype) == is_complex(node.item.dtype) &&
+          squeezed(ours.shape) == squeezed(node.item.shape))
+        return add(other, id, Alignment::plain(ours.shape, node.item.shape), "shape");
+    }
+  }
+
+  bool has_pairs() const {
+    return std::ranges::any_of(pairs_, [](const auto& pairs) { return !pairs.empty(); });
+  }
+
+  Diff finish(bool missing_fails) {
+    Diff diff;
+    for (NodeId id = 0; id < candidate_.size(); ++id) {
+      if (pairs_[id].empty()) diff.unpaired.push_back({side_of(candidate_[id].item)});
+      std::ranges::move(pairs_[id], std::back_inserter(diff.pairs));
+    }
+    for (NodeId id = 0; id < reference_.size(); ++id) {
+      if (!is_taken_[id])
+        diff.unpaired.push_back(
+            {.side = side_of(reference_[id].item), .in_reference = true, .fails = missing_fails});
+    }
+    return diff;
+  }
+
+ private:
+  /// By their summaries, which no layout changes. A model has too many tensors to try them all.
+  std::vector<NodeId> likeliest(NodeId id, bool few) {
+    const Summary& values = candidate_.summary(id);
+    std::vector<std::pair<double, NodeId>> ranked;
+    for (NodeId other = 0; other < reference_.size(); ++other) {
+      const Node& node = reference_[other];
+      if (node.is_ignored || node.item.values == nullptr ||
+          !matcher_.may_match(node.item.shape, candidate_[id].item.shape))
+        continue;
+      const Summary& theirs = reference_.summary(other);
+      const double apart =
+          (std::abs(values.std - theirs.std) + std::abs(values.abs_mean - theirs.abs_mean) +
+           4 * std::abs(values.mean - theirs.mean) +
+           0.1 * (std::abs(values.min - theirs.min) + std::abs(values.max - theirs.max))) /
+          (candidate_.rms(id) + 1e-300);
+      ranked.emplace_back((std::isfinite(apart) ? apart : 0) +
+                              (node.size == candidate_[id].size ? 0 : 0.2) +
+                              (is_taken_[other] ? 0.1 : 0) + (few || !is_taken_[other] ? 0 : 100),
+                          other);
+    }
+    std::ranges::sort(ranked);
+    std::vector<NodeId> ids;
+    for (const auto& [apart, other] :
+         std::span(ranked).first(std::min<std::size_t>(ranked.size(), few ? 16 : 256))) {
+      if (apart < 100) ids.push_back(other);
+    }
+    return ids;
+  }
+
+  void add(NodeId ours, NodeId theirs, const Alignment& alignment, std::string_view paired_by) {
+    is_taken_[ours] = true;
+    const Tensor expected = alignment.of_reference(reference_.values(ours));
+    const Tensor got = alignment.of_candidate(candidate_.values(theirs));
+    const double epsilon =
+        std::max(std::hypot(epsilon_of(reference_[ours].item), epsilon_of(candidate_[theirs].item)),
+                 stated_.weights);
+    Tie tie{ours, theirs, alignment, paired_by};
+    const StoredCheck check = by_bounds_ ? StoredCheck{compare(expected.view(), got.view())}
+                                         : check_stored(expected, got, epsilon);
+    const double error = check.difference.rel_error;
+    tie.judgement = {
+        check.passes,    Method::rounding, error, error, by_bounds_ ? Summary::none : check.limit,
+        check.difference};
+    Pair& pair = pairs_[theirs].emplace_back(pair_of(reference_, candidate_, tie));
+    rejudge(pair, expected, got, options_, by_bounds_);
+    if (pair.status == Status::diverged && pair.explanation.empty() &&
+        explained_++ < most_explained)
+      pair.explanation = explain(expected, got);
+  }
+
+  Graph& reference_;
+  Graph& candidate_;
+  const DiffOptions& options_;
+  bool by_bounds_;
+  Precision stated_ = Precision::named(options_.precision);
+  Matcher matcher_;
+  WeightMatcher weights_{reference_, candidate_, matcher_};
+  std::vector<bool> is_taken_;
+  std::vector<std::vector<Pair>> pairs_;
+  std::size_t explained_ = 0;
+};
+
+}  // namespace
+
+Diff diff_lists(Graph& reference, Graph& candidate, const Partners& partners,
+                const DiffOptions& options, bool by_bounds) {
+  ListDiff lists(reference, candidate, options, by_bounds);
+  std::size_t named = 0;
+  for (NodeId id = 0; id < candidate.size(); ++id) {
+    if (const auto& partner = partners.of_candidate[id]) lists.add_partner(id, *partner);
+    named += partners.of_candidate[id] ? 1 : 0;
+  }
+  const bool are_checkpoints = reference.is_checkpoint() && candidate.is_checkpoint();
+  if (named == 0 || are_checkpoints) {
+    for (const bool only_sound : {true, false}) {
+      for (NodeId id = 0; id < candidate.size(); ++id) lists.add_by_value(id, only_sound);
+    }
+    // Two files of one tensor each are meant to be compared, whatever they are called.
+    const bool pairs_leftovers =
+        lists.has_pairs() || (reference.size() == 1 && candidate.size() == 1);
+    for (NodeId id = 0; id < candidate.size() && pairs_leftovers; ++id) lists.add_leftover(id);
+  }
+  // A converter may drop what it does not need, but a copy under the same names may not.
+  return lists.finish(are_checkpoints && !by_bounds && 2 * named > reference.size());
+}
+
+}  // namespace tensorblame

@@ -1,0 +1,114 @@
+#include "analysis/diff/diff.h"
+
+#include <unistd.h>
+
+#include "analysis/diff/bounds.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "export/output.h"
+#include "formats/open.h"
+#include "report/diff_report.h"
+
+namespace tensorblame::cli {
+namespace {
+
+struct DiffArguments {
+  std::string reference;
+  std::string candidate;
+  std::vector<std::string> map;
+  std::string tolerances;
+  std::string new_tolerances;
+  DiffOptions options;
+  bool all = false;
+  bool quiet = false;
+  bool json = false;
+};
+
+/// The one that this program was installed with. A trace never has a say in what is run.
+std::filesystem::path replay_python() {
+  if (const char* chosen = std::getenv("TENSORBLAME_PYTHON")) return chosen;
+  std::error_code error;
+  const auto beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python3";
+  return access(beside.c_str(), X_OK) == 0 ? beside : "python3";
+}
+
+int run_diff(DiffArguments& arguments) {
+  DiffOptions& options = arguments.options;
+  options.python = replay_python();
+  for (const std::string& entry : arguments.map) {
+    const std::size_t equals = entry.find('=');
+    if (equals == entry.npos)
+      throw Error("--map takes REFERENCE=CANDIDATE, and " + entry + " has no =");
+    options.map.emplace_back(trim(std::string_view(entry).substr(0, equals)),
+                             trim(std::string_view(entry).substr(equals + 1)));
+  }
+  if (!arguments.tolerances.empty()) options.tolerances = read_tolerances(arguments.tolerances);
+  const bool writes = !arguments.new_tolerances.empty();
+  if (writes && exists(std::filesystem::symlink_status(arguments.new_tolerances)))
+    throw Error(arguments.new_tolerances +
+                " already exists, and is never replaced: remove it or name another file");
+
+  const Diff result =
+      diff(*open_source(arguments.reference), *open_source(arguments.candidate), options, writes);
+  if (writes) {
+    const bool is_sound = std::ranges::all_of(result.pairs, [](const Pair& pair) {
+      return pair.difference && pair.difference->mismatched == 0;
+    });
+    if (!is_sound || result.pairs.empty())
+      throw Error(
+          "tolerances come from a good run, with values, equal shapes and no NaN: compare the two "
+          "without --write-tolerances");
+    Staging staging(arguments.new_tolerances, false);
+    write_new_file(staging.path(), tolerances_json(result));
+    staging.commit();
+    write_to_stderr("wrote tolerances to " + printable(arguments.new_tolerances) + "\n");
+    if (!arguments.json) return 0;
+  }
+  print(arguments.json ? diff_json(result)
+                       : diff_text(result, arguments.quiet ? DiffRows::failing
+                                           : arguments.all ? DiffRows::all
+                                                           : DiffRows::usual));
+  return writes ? 0 : result.exit_status();
+}
+
+}  // namespace
+
+void add_diff(CLI::App& app, int& status) {
+  const auto arguments = std::make_shared<DiffArguments>();
+  DiffOptions& options = arguments->options;
+  CLI::App* command = app.add_subcommand(
+      "diff", "Compare a port or a new run with its reference, and name the first wrong op");
+  command->add_option("reference", arguments->reference, "A trace, checkpoint or dump")->required();
+  command->add_option("candidate", arguments->candidate, "Another, which is judged against it")
+      ->required();
+  add_repeatable(*command, "--map", arguments->map,
+                 "Pair these names, where * stands for the same text in both; may be repeated")
+      ->type_name("REFERENCE=CANDIDATE");
+  command->add_flag("--exact", options.exact, "Compare bits");
+  command
+      ->add_option("--precision", options.precision,
+                   "The coarsest type that the candidate computes in, if it is a dump")
+      ->type_name("f16|bf16|q8_0|...");
+  command->add_option("--max-abs", options.bounds.max_abs,
+                      "Hold each pair to this largest error [1e-3 for stage dumps]");
+  command->add_option("--mean-abs", options.bounds.mean_abs, "And to this mean error [1e-4]");
+  command->add_option("--tolerances", arguments->tolerances, "A JSON file of such bounds by name")
+      ->type_name("FILE");
+  command
+      ->add_option("--write-tolerances", arguments->new_tolerances,
+                   "Take this run to be good, and write its bounds to a new file")
+      ->type_name("FILE");
+  auto* all = command->add_flag("--all", arguments->all, "Print a row for every tensor");
+  command->add_flag("-q,--quiet", arguments->quiet, "Print only what fails, and the last line")
+      ->excludes(all);
+  command->add_flag("--json", arguments->json, "Print one JSON document");
+  command->footer(
+      "Example:\n"
+      "  tensorblame run -o ref  --level values -- python reference.py\n"
+      "  tensorblame run -o port --level values -- llama-completion -m model.gguf -p Hello -n 1\n"
+      "  tensorblame diff ref port");
+  command->callback([arguments, &status] { status = run_diff(*arguments); });
+}
+
+}  // namespace tensorblame::cli
