@@ -61,7 +61,10 @@ KeptBuffer& Keeper::state_of(Buffer& buffer) const {
 /// What an op wrote is found through that op. A replay needs more: what no one kept op wrote whole.
 bool Keeper::needs_own_copy(const Op& op, const Operand& input) const {
   if (input.buffer->writer.op == 0) return level_ == Level::values || input.quantised == 0;
-  if (level_ != Level::values || op.call.empty()) return false;
+  // A loader only maps a weight's buffer, or fills it as bytes.
+  const bool is_loaded = input.buffer->role == Role::weight &&
+                         (input.buffer->blank || input.buffer->dtype != input.view.dtype);
+  if (level_ != Level::values || op.call.empty()) return is_loaded && input.quantised == 0;
   const auto& whole_as = state_of(*input.buffer).whole_as;
   const auto real = [](DType dtype) { return is_complex(dtype) ? complex_part(dtype) : dtype; };
   return !whole_as || real(*whole_as) != real(input.view.dtype);

@@ -9,6 +9,20 @@ namespace {
 
 View flat(const Tensor& tensor) { return {tensor.view().data, tensor.dtype(), {tensor.size()}}; }
 
+/// A strip at a time, so that each line of the target is written whole while it is in the cache.
+void transpose_into(const std::byte* source, const View& target) {
+  constexpr std::int64_t strip = 32;
+  const std::int64_t rows = target.shape[0];
+  const std::int64_t columns = target.shape[1];
+  for (std::int64_t first = 0; first < rows; first += strip) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      std::byte* line = const_cast<std::byte*>(target.bytes()) + column * target.strides[1];
+      for (std::int64_t row = first; row < std::min(first + strip, rows); ++row)
+        std::memcpy(line + 4 * row, source + 4 * (row * columns + column), 4);
+    }
+  }
+}
+
 }  // namespace
 
 Tensor dense(const Tensor& tensor) {
@@ -34,19 +48,15 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 
 void scatter(const std::byte* source, const View& target) {
   if (target.size() == 0) return;
-  const Layout layout(target, Layout::Order::row_major);
   const std::int64_t item = itemsize(target.dtype);
+  if (target.rank() == 2 && item == 4 && target.strides[0] == 4)
+    return transpose_into(source, target);
+  const Layout layout(target, Layout::Order::row_major);
   layout.for_each_row(0, target.size(), [&](const std::byte* row, std::int64_t length) {
-    auto* next = const_cast<std::byte*>(row);
-    if (layout.rows_are_dense()) {
-      std::memcpy(next, source, length * item);
-    } else if (item == 4) {
-      for (std::int64_t i = 0; i < length; ++i)
-        std::memcpy(next + i * layout.row_stride(), source + 4 * i, 4);
-    } else {
-      for (std::int64_t i = 0; i < length; ++i)
-        std::memcpy(next + i * layout.row_stride(), source + item * i, item);
-    }
+    const std::int64_t run = layout.rows_are_dense() ? length : 1;
+    for (std::int64_t i = 0; i < length; i += run)
+      std::memcpy(const_cast<std::byte*>(row) + i * layout.row_stride(), source + i * item,
+                  run * item);
     source += length * item;
   });
 }

@@ -61,9 +61,11 @@ class Search {
         first = {at_fault_for(*tie), tie};
     }
     if (inquiry_.partners.is_same_program || !reference_.has_edges()) return first;
+    const std::vector<NodeId> witnessed =
+        first ? open_span(first->witness->candidate) : std::vector<NodeId>();
     // After a gross error nothing may look like the reference again.
     for (NodeId id = 0; id < (first ? first->node : candidate_.size()); ++id) {
-      if (!is_open(id) || feeds_tie(id)) continue;
+      if (!is_open(id) || feeds_tie(id) || std::ranges::binary_search(witnessed, id)) continue;
       if (const auto guess = inquiry_.guesses.find(id);
           guess != inquiry_.guesses.end() && is_near_copy(guess->second))
         return Finding{at_fault_for(guess->second), &guess->second};
@@ -112,8 +114,9 @@ class Search {
     }
     if (best) return best->first;
     for (const NodeId other : options) {
-      if (const auto alignment = assumed_alignment(other, id, ancestry);
-          alignment && (witness == nullptr || candidate_.reads_weight(id)))
+      const bool is_akin = witness == nullptr || candidate_.reads_weight(id) ||
+                           candidate_[id].stem == reference_[other].stem;
+      if (const auto alignment = inquiry_.assumed_alignment(other, id); alignment && is_akin)
         return Tie{other, id, *alignment};
     }
     return std::nullopt;
@@ -173,26 +176,7 @@ class Search {
     return of_same_size;
   }
 
-  /// With nothing to go by, the layout is plain, or has the same rows as the node's input had.
-  std::optional<Alignment> assumed_alignment(NodeId ours, NodeId theirs,
-                                             const Ancestry& ancestry) const {
-    const Node& whole = reference_[ours];
-    const Node& part = candidate_[theirs];
-    if (whole.size == part.size) return Alignment::plain(whole.item.shape, part.item.shape);
-    const Walk* rows = ancestry.frontier.empty()
-                           ? nullptr
-                           : &ties_.of(ancestry.frontier.back())->alignment.reference;
-    if (rows == nullptr || rows->length == 0) return std::nullopt;
-    Alignment alignment = Alignment::plain({part.size}, part.item.shape);
-    alignment.reference = {
-        {part.size}, {1}, rows->start * part.size / rows->length, rows->start, rows->length};
-    return alignment.reference.offset + part.size <= whole.size ? std::optional(alignment)
-                                                                : std::nullopt;
-  }
-
   NodeId at_fault_for(const Tie& witness) {
-    const Node& node = candidate_[witness.candidate];
-    if (node.is_weight && !node.readers.empty()) return node.readers.front();
     std::vector<NodeId> open = open_span(witness.candidate);
     open.push_back(witness.candidate);
     for (const NodeId id : open) {
@@ -269,6 +253,54 @@ std::string weight_explanation(Inquiry& inquiry, NodeId node, const Tie& tie) {
   return {};
 }
 
+/// The fault, if the node reads another tensor than the reference's op does.
+std::string wiring_explanation(const Inquiry& inquiry, const Tie& tie) {
+  const auto without = [&](const std::vector<NodeId>& nodes, const std::vector<NodeId>& others) {
+    return std::ranges::find_if(nodes, [&](NodeId id) {
+      return std::ranges::none_of(others, [&](NodeId other) {
+        return inquiry.ties.of(other)->reference == inquiry.ties.of(id)->reference;
+      });
+    });
+  };
+  const std::vector<NodeId> read = inquiry.ties.ancestry(tie.candidate).frontier;
+  std::vector<NodeId> needed = tie.judgement.stand_ins;
+  std::erase_if(needed, [&](NodeId id) { return inquiry.ties.of(id) == nullptr; });
+  const auto extra = without(read, needed);
+  const auto missing = without(needed, read);
+  if (tie.judgement.computed.size() != 1 || extra == read.end() || missing == needed.end() ||
+      inquiry.candidate[tie.candidate].is_leaf)
+    return {};
+  return fmt::format("it reads {} where the reference reads {}", name_of(inquiry.candidate[*extra]),
+                     name_of(inquiry.candidate[*missing]));
+}
+
+/// A weight that went wrong before the model ran is shown at the op that uses it, which has a
+/// module.
+bool show_at_reader(const Inquiry& inquiry, NodeId node, Pair& first) {
+  const Graph& graph = inquiry.candidate;
+  const Item& origin = graph[node].item;
+  for (NodeId id = node;
+       !graph[id].readers.empty() && (graph[id].item.module.empty() || graph[id].is_leaf);
+       id = graph[id].readers.front()) {
+    const NodeId reader = graph[id].readers.front();
+    const Tie* tie = inquiry.ties.of(reader);
+    const bool is_use = graph[id].is_weight &&
+                        (graph[id].is_leaf || !graph[reader].item.module.empty()) &&
+                        !graph[reader].is_weight;
+    if (!is_use || tie == nullptr || graph[reader].item.step != origin.step) continue;
+    constexpr std::string_view prefix = "different weights: ";
+    const std::string account =
+        first.explanation.substr(first.explanation.starts_with(prefix) ? prefix.size() : 0);
+    first.explanation = fmt::format("{}{}: {}", prefix, name_of(graph[id]), account);
+    if (!origin.file.empty() && !graph[node].is_leaf)
+      first.explanation += fmt::format(", from {} at {}:{}", origin.name, origin.file, origin.line);
+    first.reference = side_of(inquiry.reference[tie->reference].item);
+    first.candidate = side_of(graph[reader].item);
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string explanation_of(Inquiry& inquiry, const Tie& tie) {
@@ -298,8 +330,7 @@ std::string explanation_of(Inquiry& inquiry, const Tie& tie) {
   }
   const bool is_given = inquiry.candidate.has_edges() && node.inputs.empty() &&
                         (node.item.id != 0) && (node.is_leaf || node.stem == "lift_fresh");
-  if (node.is_weight && node.inputs.empty())
-    return fmt::format("different weights: {}: {}", name_of(node), account);
+  if (node.is_weight && node.is_leaf) return "different weights: " + account;
   return is_given ? "different inputs: " + account : account;
 }
 
@@ -334,9 +365,17 @@ void name_culprit(Inquiry& inquiry, Diff& diff) {
     diff.first = pair_of(inquiry.reference, inquiry.candidate, *tie);
     const std::string in_weight =
         tie->judgement.wrong_weight == nullptr ? weight_explanation(inquiry, node, *tie) : "";
-    diff.first->explanation = in_weight.empty() ? explanation_of(inquiry, *tie) : in_weight;
-    if (const Tie* reader = inquiry.ties.of(node); reader != nullptr)
-      diff.first->reference = side_of(inquiry.reference[reader->reference].item);
+    const std::string in_wiring = tie->candidate == node ? wiring_explanation(inquiry, *tie) : "";
+    diff.first->explanation = !in_weight.empty()   ? in_weight
+                              : !in_wiring.empty() ? in_wiring
+                                                   : explanation_of(inquiry, *tie);
+    const std::vector<NodeId>& computed = tie->judgement.computed;
+    const auto earliest = std::ranges::find_if(computed, [&](NodeId id) {
+      return !inquiry.reference[id].moves && !inquiry.covered_in_reference[id];
+    });
+    if (tie->candidate != node && in_weight.empty() && tie->judgement.wrong_weight == nullptr &&
+        earliest != computed.end())
+      diff.first->reference = side_of(inquiry.reference[*earliest].item);
   } else {
     diff.first = {.status = Status::diverged,
                   .paired_by = "value",
@@ -344,9 +383,11 @@ void name_culprit(Inquiry& inquiry, Diff& diff) {
   }
   diff.first->candidate = side_of(inquiry.candidate[node].item);
 
-  const bool is_pinned =
-      tie && (tie->candidate == node || inquiry.candidate[tie->candidate].is_weight ||
-              diff.first->explanation.starts_with("different weights"));
+  if (tie && show_at_reader(inquiry, node, *diff.first)) return;
+
+  const bool is_pinned = tie && (tie->candidate == node || tie->judgement.wrong_weight != nullptr ||
+                                 diff.first->explanation.starts_with("the weight") ||
+                                 diff.first->explanation.starts_with("different weights"));
   if (witness != nullptr && !is_pinned) {
     std::vector<NodeId> others = search.open_span(witness->candidate);
     others.push_back(witness->candidate);

@@ -64,6 +64,9 @@ void add_notes(const Inquiry& inquiry, const DiffOptions& options, Diff& diff) {
                                            "that the reference did not, and were left out",
                                            steps.size(), *steps.begin()));
   }
+  if (inquiry.stopped_at)
+    diff.notes.push_back(fmt::format("after several divergences, the search stopped at {}",
+                                     inquiry.candidate[*inquiry.stopped_at].item.name));
   const auto used = [&](Method method) {
     return std::ranges::count(diff.pairs, method, &Pair::method);
   };

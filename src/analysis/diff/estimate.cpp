@@ -25,16 +25,15 @@ double cancellation(Graph& graph, NodeId id, const std::vector<NodeId>& inputs) 
         std::pow(size(left) * size(right) / size(id), 0.25) * graph.rms(left) * graph.rms(right);
   } else if (is_one_of(node.stem, "mul") && inputs.size() == 2) {
     terms = graph.rms(inputs[0]) * graph.rms(inputs[1]);
-  } else {
-    for (const NodeId input : inputs) {
-      const bool sums = node.stem == "sum" || node.stem.ends_with("backward");
-      if (node.moves || sums || is_one_of(node.stem, "add sub rsub mean lerp addcmul addcdiv"))
-        terms = std::max(terms, graph.rms(input) *
-                                    (sums ? std::sqrt(std::max(1.0, size(input) / size(id))) : 1));
-      if (node.stem.ends_with("backward"))
-        break;  // It is linear in the gradient, which comes first.
-    }
+  } else if (node.moves || is_one_of(node.stem, "add sub rsub lerp")) {
+    for (const NodeId input : inputs) terms = std::max(terms, graph.rms(input));
+  } else if (node.stem == "sum" || node.stem.ends_with("backward")) {
+    terms = graph.rms(inputs[0]) * std::sqrt(std::max(1.0, size(inputs[0]) / size(id)));
+  } else if (size(id) < size(inputs[0]) || node.stem.starts_with("addc")) {
+    terms = graph.rms(inputs[0]);
   }
+  // All of a tensor's error may lie in the part that is picked out of it.
+  if (node.moves) terms *= std::sqrt(std::max(1.0, size(inputs[0]) / size(id)));
   return terms > 0 ? std::max(1.0, terms / graph.rms(id)) : 1;
 }
 
@@ -84,15 +83,17 @@ double grown_error(Graph& graph, NodeId id, double inherited) {
   if (inputs.empty()) return inherited;
   const double grown = inherited * cancellation(graph, id, inputs);
 
-  // These have a pole or a step, across which the least error may carry some elements.
-  if (is_one_of(stem,
-                "div addcdiv reciprocal rsqrt log log2 log10 tan sign sgn round floor ceil trunc "
-                "threshold_backward "
-                "hardtanh_backward leaky_relu_backward max_pool2d_with_indices_backward fused_adam "
-                "fused_adamw") &&
-      (inputs.size() > 1 || stem != "div")) {
-    return std::max(grown, std::sqrt(inherited));
+  // Near a pole, the smallest elements decide the result, and their errors may be of any size.
+  if (is_one_of(stem, "addcdiv reciprocal rsqrt log log2 log10 fused_adam fused_adamw") ||
+      (stem == "div" && inputs.size() > 1)) {
+    const double spread = graph.rms(inputs.back()) / graph.summary(inputs.back()).abs_min;
+    return std::max(grown, std::min(1.0, 2 * inherited * spread));
   }
+  // The least error carries some elements across a step.
+  if (is_one_of(stem,
+                "tan sqrt sign sgn round floor ceil trunc threshold_backward hardtanh_backward "
+                "leaky_relu_backward"))
+    return std::max(grown, std::sqrt(inherited));
   // These turn the absolute error of their argument into a relative one.
   if (stem.find("attention") != stem.npos || stem == "flash_attn_ext")
     return grown *

@@ -26,9 +26,16 @@ Graph::Graph(const Source& source) {
   std::ranges::move(gaps, std::back_inserter(gaps_));
   ignore_unused_random_fills();
   if (!has_edges()) return;
-  // The record of a parameter or gradient at each step repeats what the ops wrote.
-  for (Node& node : nodes_)
-    node.is_ignored |= node.is_leaf && node.readers.empty() && node.item.role != Role::activation;
+  // The record of a parameter or gradient at each step repeats what the ops wrote, and what
+  // an op saves for a backward pass is no result.
+  for (Node& node : nodes_) {
+    const bool is_by_product = node.item.call != nullptr && node.item.call->slot > 0 &&
+                               is_one_of(node.stem,
+                                         "layer_norm batch_norm group_norm fused_rms_norm "
+                                         "scaled_dot_product_flash_attention_for_cpu");
+    node.is_ignored |= node.readers.empty() &&
+                       (is_by_product || (node.is_leaf && node.item.role != Role::activation));
+  }
 }
 
 std::optional<NodeId> Graph::find(std::uint64_t item_id) const {
@@ -72,6 +79,9 @@ void Graph::add(Item& item) {
   node.stem = type.stem;
   node.moves = type.effect == Effect::moves || type.effect == Effect::imports;
   add_edges(id);
+  has_matrices_ |= !node.moves && std::ranges::any_of(node.inputs, [&](NodeId input) {
+    return nodes_[input].is_matrix();
+  });
 }
 
 /// A program may hand one step's output to the next as an input, as with a cache of keys.
@@ -94,14 +104,28 @@ void Graph::link_if_fed_back(NodeId id) {
 
 void Graph::add_edges(NodeId id) {
   Node& node = nodes_[id];
-  for (const std::uint64_t item_id : node.item.inputs) {
-    const auto input = find(item_id);
-    if (!input || *input == id || std::ranges::count(node.inputs, *input) > 0) continue;
+  const auto add_edge = [&](std::optional<NodeId> input) {
+    if (!input || *input == id || std::ranges::count(node.inputs, *input) > 0) return;
     node.inputs.push_back(*input);
     nodes_[*input].readers.push_back(id);
+    nodes_[*input].is_ignored = nodes_[*input].size == 0;
+  };
+  const std::vector<Read> no_reads;
+  const std::vector<Read>& reads = node.item.call != nullptr ? node.item.call->reads : no_reads;
+  // A loader may only have mapped a buffer, or filled it as bytes. Then its own copy stands for it.
+  std::vector<std::uint64_t> superseded;
+  for (const Read& read : reads) {
+    const auto writer = find(read.writer);
+    const bool is_loaded =
+        read.own != 0 &&
+        (!writer || (read.is_weight && nodes_[*writer].item.dtype != read.in_buffer->dtype));
+    if (is_loaded) superseded.push_back(read.writer);
+    add_edge(is_loaded ? find(read.own) : writer);
   }
-  if (node.item.call == nullptr) return;
-  for (const Read& read : node.item.call->reads) {
+  for (const std::uint64_t item_id : node.item.inputs) {
+    if (std::ranges::count(superseded, item_id) == 0) add_edge(find(item_id));
+  }
+  for (const Read& read : reads) {
     const auto weight =
         read.is_weight ? find(read.own != 0 ? read.own : read.writer) : std::nullopt;
     if (!weight || std::exchange(nodes_[*weight].is_weight, true) || read.name.empty()) continue;

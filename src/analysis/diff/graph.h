@@ -22,6 +22,10 @@ struct Node {
   bool moves = false;       ///< Its op only copies, casts or selects.
   bool is_ignored = false;  ///< It is empty, a second copy, or a random fill that nothing uses.
 
+  bool is_matrix() const {
+    return is_weight &&
+           std::ranges::count_if(item.shape, [](auto extent) { return extent > 1; }) > 1;
+  }
   bool is_float() const { return can_be_non_finite(item.dtype); }
 };
 
@@ -40,6 +44,7 @@ class Graph {
   bool has_edges() const { return runtime_ != Runtime::none; }
   bool is_checkpoint() const { return !has_edges() && !has_activations_; }
   bool has_values() const { return has_values_; }
+  bool has_matrices() const { return has_matrices_; }
   /// What is missing from the source, as sentences.
   const std::vector<std::string>& gaps() const { return gaps_; }
 
@@ -62,6 +67,7 @@ class Graph {
   Runtime runtime_ = Runtime::none;
   bool has_activations_ = false;
   bool has_values_ = false;
+  bool has_matrices_ = false;  ///< Among the weights of its products.
 
   std::list<std::pair<NodeId, Tensor>> loaded_;  ///< The latest used comes first.
   std::unordered_map<NodeId, decltype(loaded_)::iterator> loaded_index_;

@@ -7,6 +7,11 @@ namespace {
 
 constexpr std::size_t most_tries = 5;
 constexpr double farthest_tried = 0.85;
+constexpr std::size_t most_replayed = 32;
+constexpr std::size_t nearest_reordered = 48;
+constexpr std::size_t most_suspects = 5;
+constexpr double drift = 0.1;
+constexpr double largest_rounding = 0.35;
 /// How many nodes later a second difference may still undo a first.
 constexpr NodeId longest_cancellation = 96;
 constexpr std::size_t most_explained = 64;
@@ -40,6 +45,12 @@ void Inquiry::run() {
   const bool searches = !partners.is_same_program && reference.has_values();
   for (NodeId id = 0; id < candidate.size(); ++id) {
     const Node& node = candidate[id];
+    // Far past a divergence, a search by value costs much and finds only its consequences.
+    if (searches && suspects_.size() > most_suspects &&
+        id - suspects_.front() > longest_cancellation) {
+      stopped_at = id;
+      break;
+    }
     if (!is_compared(id)) continue;
     if (const auto& partner = partners.of_candidate[id]) {
       tie_to_partner(id, *partner);
@@ -50,6 +61,36 @@ void Inquiry::run() {
     }
   }
   if (searches) drop_steps_on_other_inputs();
+}
+
+/// Where one side has more ops before a pair, the two inputs at that place should still agree. The
+/// pair itself may all but hide that they do not, as a residual sum does.
+std::optional<Judgement> Inquiry::judge_changed_input(NodeId ours, NodeId theirs) {
+  std::vector<NodeId> expected = reference[ours].inputs;
+  std::vector<NodeId> read = candidate[theirs].inputs;
+  std::erase_if(read, [&](NodeId id) {
+    return ties.of(id) != nullptr && std::erase(expected, ties.of(id)->reference) > 0;
+  });
+  if (expected.size() != read.size()) return std::nullopt;
+  for (std::size_t i = 0; i < read.size(); ++i) {
+    const Node& node = candidate[read[i]];
+    const bool may_be_transposed = node.stem == "clone" || reference[expected[i]].stem == "clone";
+    const bool is_comparable = is_float(node.item.dtype) &&
+                               is_float(reference[expected[i]].item.dtype) &&
+                               node.size == reference[expected[i]].size &&
+                               squeezed(node.item.shape).end()[-1] ==
+                                   squeezed(reference[expected[i]].item.shape).end()[-1];
+    if (!is_comparable || may_be_transposed || node.is_ignored) continue;
+    Tie tie{expected[i], read[i],
+            Alignment::plain(reference[expected[i]].item.shape, node.item.shape), "data flow"};
+    tie.judgement = judge.judge(tie);
+    if (ties.of(read[i]) == nullptr) {
+      tie.judgement.passes ? accept(std::move(tie), {}) : suspect(std::move(tie), {});
+    } else if (!tie.judgement.passes && ties.of(read[i])->judgement.passes) {
+      return tie.judgement;
+    }
+  }
+  return std::nullopt;
 }
 
 void Inquiry::tie_to_partner(NodeId id, const Partner& partner) {
@@ -72,12 +113,21 @@ void Inquiry::tie_to_partner(NodeId id, const Partner& partner) {
   }
   if (alignments.empty()) return;
   Tie tie{partner.reference, id, alignments.front(), partner.paired_by};
+  const auto wrong_input =
+      partners.is_same_program ? judge_changed_input(partner.reference, id) : std::nullopt;
   tie.judgement = judge.judge(tie);
+  if (wrong_input && tie.judgement.passes) {
+    const auto result = std::pair(tie.judgement.total, tie.judgement.difference);
+    tie.judgement = *wrong_input;
+    tie.judgement.expected.reset();
+    std::tie(tie.judgement.total, tie.judgement.difference) = result;
+  }
   tie.judgement.passes ? accept(std::move(tie), {}) : suspect(std::move(tie), {});
 }
 
 std::vector<std::pair<Tie, Match>> Inquiry::lookalikes(NodeId id, const std::vector<NodeId>& among,
-                                                       Matcher::Effort effort) {
+                                                       Matcher::Effort effort,
+                                                       const std::map<NodeId, Tensor>& replayed) {
   const Node& node = candidate[id];
   const Tensor values = candidate.values(id);
   const bool is_everywhere = among.size() == reference.size();
@@ -91,18 +141,26 @@ std::vector<std::pair<Tie, Match>> Inquiry::lookalikes(NodeId id, const std::vec
     if (is_everywhere && effort == Matcher::Effort::orders && theirs.size != node.size &&
         !node.is_leaf)
       continue;
+    if (!is_everywhere && effort == Matcher::Effort::orders &&
+        (rank > nearest_reordered ||
+         (covered_in_reference[other] && ties.to(other).empty() && theirs.size == node.size)))
+      continue;
     if (!matcher.may_match(theirs.item.shape, node.item.shape)) continue;
-    auto match = matcher.best(reference.values(other), values, effort, [&](const Walk& part) {
-      return std::ranges::any_of(ties.to(other), [&](NodeId holder) {
-        return candidate[holder].item.step != node.item.step &&
-               ties.of(holder)->alignment.reference.overlaps(part);
-      });
-    });
+    auto match =
+        matcher.best(replayed.contains(other) ? replayed.at(other) : reference.values(other),
+                     values, effort, [&](const Walk& part) {
+                       return std::ranges::any_of(ties.to(other), [&](NodeId holder) {
+                         return candidate[holder].item.step != node.item.step &&
+                                ties.of(holder)->alignment.reference.overlaps(part);
+                       });
+                     });
     if (!match || match->distance > farthest_tried) continue;
     // Of several copies of one tensor the first is wanted, since the others follow from it.
     match->distance +=
         (theirs.moves && !theirs.inputs.empty() && ties.to(other).empty() ? 0.01 : 0) +
         1e-9 * static_cast<double>(other);
+    // And the whole of a tensor is wanted before a slice of it.
+    match->distance += match->alignment.size() < node.size ? 0.05 : 0;
     found.emplace_back(Tie{other, id, match->alignment}, *match);
   }
   std::ranges::sort(found, {}, [](const auto& entry) { return entry.second.distance; });
@@ -124,8 +182,11 @@ std::vector<NodeSet> Inquiry::second_chances(const Tie& tie, const Ancestry& anc
   for (const NodeId id : ancestry.frontier) {
     if (ties.of(id)->reference == tie.reference) add(id);
   }
-  for (const NodeId id : std::span(suspects_).last(std::min<std::size_t>(suspects_.size(), 4)))
-    add(id);
+  // Two errors have cancelled if the result is nearer the reference than its inputs would make it.
+  const bool may_cancel = tie.judgement.total < 0.7 * tie.judgement.own;
+  for (const NodeId id : std::span(suspects_).last(std::min<std::size_t>(suspects_.size(), 3))) {
+    if (may_cancel || std::ranges::binary_search(ancestry.frontier, id)) add(id);
+  }
   return chances;
 }
 
@@ -144,31 +205,113 @@ bool Inquiry::learn_orders(const Ancestry& ancestry, const std::vector<NodeId>& 
   return false;
 }
 
+std::optional<Alignment> Inquiry::assumed_alignment(NodeId ours, NodeId theirs) const {
+  const Node& whole = reference[ours];
+  const Node& part = candidate[theirs];
+  if (whole.size == part.size) return Alignment::plain(whole.item.shape, part.item.shape);
+  const std::vector<NodeId> frontier = ties.ancestry(theirs).frontier;
+  const Walk* rows = frontier.empty() ? nullptr : &ties.of(frontier.back())->alignment.reference;
+  if (rows == nullptr || rows->length == 0) return std::nullopt;
+  Alignment alignment = Alignment::plain({part.size}, part.item.shape);
+  alignment.reference = {
+      {part.size}, {1}, rows->start * part.size / rows->length, rows->start, rows->length};
+  return alignment.reference.offset + part.size <= whole.size ? std::optional(alignment)
+                                                              : std::nullopt;
+}
+
+/// However wrong its result, a product is known by its weight.
+std::optional<Tie> Inquiry::tie_by_weight(NodeId id, const std::vector<NodeId>& neighbourhood) {
+  for (const NodeId theirs : candidate[id].inputs) {
+    for (const NodeId reader :
+         candidate[theirs].is_matrix() ? neighbourhood : std::vector<NodeId>()) {
+      if (!ties.to(reader).empty() || covered_in_reference[reader] ||
+          reference[reader].item.values == nullptr)
+        continue;
+      for (const NodeId ours : reference[reader].inputs) {
+        if (!reference[ours].is_matrix() || weights.match(ours, theirs) == nullptr) continue;
+        if (const auto alignment = assumed_alignment(reader, id))
+          return Tie{reader, id, *alignment};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+/// Over a long stretch of coarse ops, rounding could account for anything. A pass clears the
+/// suspects behind it only if it would have shown their errors.
+bool Inquiry::is_convincing(const Tie& tie, const NodeSet& dropped) const {
+  return tie.judgement.passes && tie.judgement.own <= largest_rounding &&
+         std::ranges::all_of(dropped, [&](NodeId id) {
+           const Tie& earlier = *ties.of(id);
+           return earlier.judgement.passes || earlier.reference == tie.reference ||
+                  tie.judgement.limit < std::min(earlier.judgement.own, largest_rounding) / 3;
+         });
+}
+
 void Inquiry::tie_by_value(NodeId id) {
   const Ancestry ancestry = ties.ancestry(id);
   const std::vector<NodeId> neighbourhood = ties.neighbourhood(ancestry);
+  std::vector<NodeId> among = neighbourhood;
+  std::map<NodeId, Tensor> replayed;
   std::optional<std::pair<Tie, NodeSet>> closest;
-  const auto attempt = [&](Matcher::Effort effort, double farthest) {
-    for (auto& [tie, match] : lookalikes(id, neighbourhood, effort)) {
-      if (match.distance > farthest) break;
+  double nearest = 1;
+  const auto attempt = [&](Matcher::Effort effort) {
+    for (auto& [tie, match] : lookalikes(id, among, effort, replayed)) {
+      if (match.distance > nearest + (effort == Matcher::Effort::axes ? 0.25 : 0.02)) break;
+      nearest = std::min(nearest, match.distance);
+      // A later step of one op of the reference takes over from a suspect earlier step.
+      const bool takes_over =
+          !candidate[id].moves && std::ranges::any_of(ancestry.frontier, [&](NodeId input) {
+            return ties.of(input)->reference == tie.reference && !ties.of(input)->judgement.passes;
+          });
+      tie.judgement = judge.judge(tie);
       for (const NodeSet& dropped : second_chances(tie, ancestry)) {
-        tie.judgement = judge.judge(tie, dropped);
-        if (tie.judgement.passes) return accept(std::move(tie), dropped), true;
+        if (dropped.empty() && takes_over) continue;
+        if (!dropped.empty()) tie.judgement = judge.judge(tie, dropped);
+        if (is_convincing(tie, dropped)) return accept(std::move(tie), dropped), true;
+        const Judgement& found = tie.judgement;
         const auto badness = [](const Judgement& x) {
           return std::pair(x.wrong_weight == nullptr, x.own);
         };
-        if (match.is_similar() &&
-            (!closest || badness(tie.judgement) < badness(closest->first.judgement)))
+        const bool is_plausible =
+            match.is_similar() && tie.alignment.candidate.length != 1 && !found.is_impossible;
+        if (!found.passes && is_plausible &&
+            (!closest || badness(found) < badness(closest->first.judgement)))
           closest = {tie, dropped};
       }
     }
     return false;
   };
+
+  // Once the two runs have drifted apart, the reference's own values are a poor guide.
+  const bool has_drifted = std::ranges::any_of(
+      ancestry.frontier, [&](NodeId input) { return ties.of(input)->judgement.total > drift; });
+  if (has_drifted && candidate.has_edges()) {
+    for (const NodeId other : neighbourhood) {
+      if (replayed.size() == most_replayed ||
+          !matcher.may_match(reference[other].item.shape, candidate[id].item.shape))
+        continue;
+      if (ties.to(other).empty() && covered_in_reference[other] &&
+          reference[other].size == candidate[id].size)
+        continue;
+      if (auto values =
+              is_float(reference[other].item.dtype) ? judge.replayed(other, id) : std::nullopt)
+        replayed.emplace(other, std::move(*values));
+    }
+    std::ranges::stable_partition(among, [&](NodeId other) { return replayed.contains(other); });
+    if (!replayed.empty()) among.resize(replayed.size());
+  }
   using enum Matcher::Effort;
-  if (attempt(axes, farthest_tried) || attempt(orders, farthest_tried)) return;
-  if (candidate.reads_weight(id) && learn_orders(ancestry, neighbourhood) &&
-      attempt(orders, farthest_tried))
+  if (attempt(axes) || attempt(orders)) return;
+  if (candidate.reads_weight(id) && learn_orders(ancestry, neighbourhood) && attempt(orders))
     return;
+  if (auto tie = !closest || closest->first.judgement.own > largest_rounding
+                     ? tie_by_weight(id, neighbourhood)
+                     : std::nullopt;
+      tie && !(closest && closest->first.reference == tie->reference)) {
+    tie->judgement = judge.judge(*tie);
+    if (!tie->judgement.passes) closest = {*tie, {}};
+  }
   if (closest) suspect(std::move(closest->first), closest->second);
 }
 
@@ -183,6 +326,7 @@ void Inquiry::accept(Tie tie, const NodeSet& dropped) {
       if (was_used && (tie.judgement.method == Method::replay ||
                        tie.judgement.total > earlier.judgement.total / 30))
         continue;
+      if (was_used && !is_convincing(tie, {id})) continue;
       ties.remove(id);
       again = true;
     }
@@ -202,7 +346,7 @@ void Inquiry::suspect(Tie tie, const NodeSet& dropped) {
   }
   const auto is_better = [&](NodeId id) {
     return !dropped.contains(id) || ties.of(id)->judgement.passes ||
-           ties.of(id)->judgement.own <= tie.judgement.own;
+           1.25 * ties.of(id)->judgement.own < tie.judgement.own;
   };
   if (suspects_.size() >= most_explained) tie.judgement.expected.reset();
   if (std::ranges::any_of(rivals, is_better)) {

@@ -13,6 +13,7 @@ namespace {
 /// One draw of the noise can come out low, so a near miss gets a few more.
 constexpr std::uint64_t most_draws = 4;
 constexpr double near_miss = 8;
+constexpr std::size_t nearby = 20;
 
 bool is_constant(const Node& node) { return node.is_leaf || node.is_weight; }
 
@@ -151,7 +152,8 @@ void Judge::judge_by_growth(const Case& context, Judgement& judgement) {
   if (ours.count == theirs.count && ours.finite() - ours.zero >= 256 && !is_masked(ours.min)) {
     const double scale = std::min(std::abs(theirs.norm() / ours.norm() - 1),
                                   std::abs(theirs.abs_mean / ours.abs_mean - 1));
-    if (scale > 0.6 * judgement.total && scale > 1.25 * grown + margin * epsilon)
+    if (scale > 0.6 * judgement.total &&
+        scale > std::min(grown, 2 * inherited + grown / 4) + margin * epsilon)
       judgement.passes = false;
   }
   if (judgement.passes)
@@ -205,7 +207,7 @@ void Judge::replay_once(const Case& context, Judgement& judgement) {
   const bool is_coarse = context.precision.overall() > epsilon_of(DType::float32);
   for (std::uint64_t draw = 1; draw <= most_draws && !is_copy; ++draw) {
     if (judgement.own <= judgement.limit && (draw > 1 || !is_coarse)) break;
-    if (draw > 1 && judgement.own > near_miss * judgement.limit) break;
+    if (judgement.own > (draw > 1 ? near_miss * judgement.limit : 1)) break;
     const Tensor noisy =
         tie.alignment.of_reference(replayer_.run(context.stretch, &context.precision, draw));
     const double noise = compare_unmasked(expected, noisy).rel_error;
@@ -264,6 +266,10 @@ Judgement Judge::judge(const Tie& tie, const NodeSet& dropped) {
     judgement.passes = true;
     return judgement;
   }
+  if (tie.is_by_value() && takes_more_weights(context)) {
+    judgement.is_impossible = true;
+    return judgement;
+  }
   for (const auto& [id, overlays] : context.stretch.overlays) {
     for (const Overlay& overlay : overlays) judgement.stand_ins.push_back(overlay.candidate);
   }
@@ -282,10 +288,44 @@ Judgement Judge::judge(const Tie& tie, const NodeSet& dropped) {
   return judgement;
 }
 
-bool Judge::passes_with(const Tie& tie, NodeId reference_weight, Overlay weight) {
-  Case context = open_case(tie, {});
+/// The candidate cannot have done the reference's products without weights to do them with.
+bool Judge::takes_more_weights(const Case& context) const {
+  std::int64_t ours = 0;
+  std::int64_t theirs = 0;
+  for (const NodeId id : context.stretch.computed) {
+    for (const NodeId input : reference_[id].inputs)
+      ours += reference_[input].is_matrix() && !reference_[id].moves ? reference_[input].size : 0;
+  }
+  for (const NodeId id : context.ancestry.span)
+    theirs += candidate_[id].is_matrix() ? candidate_[id].size : 0;
+  // Packed weights take as few as one element for two.
+  return candidate_.has_edges() && candidate_.has_matrices() &&
+         !candidate_[context.tie.candidate].is_leaf && ours > 2 * theirs;
+}
+
+void Judge::lay_weights(Case& context) {
   for (const WeightMatch* match : match_weights(context))
     context.stretch.overlays[match->reference] = {{match->candidate, &match->match.alignment}};
+}
+
+std::optional<Tensor> Judge::replayed(NodeId reference, NodeId candidate) {
+  const Dims& shape = reference_[reference].item.shape;
+  const Tie whole{reference, candidate, Alignment::plain(shape, shape)};
+  Case context = open_case(whole, {});
+  if (reference_.runtime() != Graph::Runtime::pytorch || context.stretch.computed.size() > nearby ||
+      takes_more_weights(context))
+    return std::nullopt;
+  lay_weights(context);
+  try {
+    return replayer_.run(context.stretch);
+  } catch (const ReplayError&) {
+    return std::nullopt;
+  }
+}
+
+bool Judge::passes_with(const Tie& tie, NodeId reference_weight, Overlay weight) {
+  Case context = open_case(tie, {});
+  lay_weights(context);
   context.stretch.overlays[reference_weight] = {weight};
   Judgement judgement;
   try {

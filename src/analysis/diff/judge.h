@@ -13,6 +13,9 @@ class Judge {
 
   /// The nodes in `dropped` are taken as not tied, so that the ops behind them are judged too.
   Judgement judge(const Tie& tie, const NodeSet& dropped = {});
+  /// What a node of the reference comes to on the inputs of one of the candidate's. Empty unless it
+  /// is a few ops away from them, and takes no more weights.
+  std::optional<Tensor> replayed(NodeId reference, NodeId candidate);
   /// Whether the tie would pass if the candidate used one of its weights in this layout.
   bool passes_with(const Tie& tie, NodeId reference_weight, Overlay weight);
 
@@ -28,6 +31,8 @@ class Judge {
   void judge_by_growth(const Case& context, Judgement& judgement);
   void judge_by_replay(Case& context, Judgement& judgement);
   void replay_once(const Case& context, Judgement& judgement);
+  bool takes_more_weights(const Case& context) const;
+  void lay_weights(Case& context);
   std::vector<const WeightMatch*> match_weights(const Case& context);
 
   Graph& reference_;

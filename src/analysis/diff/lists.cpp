@@ -149,9 +149,9 @@ class ListDiff {
     const StoredCheck check = by_bounds_ ? StoredCheck{compare(expected.view(), got.view())}
                                          : check_stored(expected, got, epsilon);
     const double error = check.difference.rel_error;
-    tie.judgement = {
-        check.passes,    Method::rounding, error, error, by_bounds_ ? Summary::none : check.limit,
-        check.difference};
+    tie.judgement = {check.passes,    false, Method::rounding,
+                     error,           error, by_bounds_ ? Summary::none : check.limit,
+                     check.difference};
     Pair& pair = pairs_[theirs].emplace_back(pair_of(reference_, candidate_, tie));
     rejudge(pair, expected, got, options_, by_bounds_);
     if (pair.status == Status::diverged && pair.explanation.empty() &&

@@ -170,8 +170,9 @@ class Pairer {
       const double cost = cost_of(options[i], id);
       if (cost < least / 2 && cost < least - 0.02) std::tie(best, least) = std::pair(i, cost);
     }
-    const std::size_t surplus = later.size() + 1 - std::min(later.size() + 1, options.size());
-    for (std::size_t i = 0; i < std::min(surplus, lookahead) && least > 0; ++i) {
+    const bool has_surplus = later.size() >= options.size();
+    for (std::size_t i = 0; has_surplus && i < std::min(later.size(), lookahead) && least > 0;
+         ++i) {
       if (cost_of(options[best], later[i]) < least / 2) return false;
     }
     pair(options[best], id, "data flow");

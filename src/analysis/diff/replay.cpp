@@ -10,6 +10,7 @@ namespace tensorblame {
 namespace {
 
 constexpr std::size_t longest_stretch = 4096;
+constexpr std::size_t most_kept_weights = 8;
 
 DType replay_dtype(DType dtype) {
   return is_float(dtype) && dtype != DType::float64 ? DType::float32 : dtype;
@@ -111,9 +112,10 @@ class Replayer::Run {
         changed_.insert(id);
       }
     }
-    std::erase_if(owner_.weights_, [&](const auto& entry) {
-      return !stretch_.overlays.contains(std::get<0>(entry.first));
-    });
+    if (owner_.weights_.size() > most_kept_weights)
+      std::erase_if(owner_.weights_, [&](const auto& entry) {
+        return !stretch_.overlays.contains(std::get<0>(entry.first));
+      });
     return value_of(stretch_.target);
   }
 
@@ -135,8 +137,7 @@ class Replayer::Run {
   }
 
   Tensor with_weight_noise(const Tensor& weight, NodeId id) const {
-    if (squeezed(weight.shape()).size() < 2)
-      return perturbed(weight, noise_->epsilon, seed_for(id));
+    if (!graph_[id].is_matrix()) return perturbed(weight, noise_->epsilon, seed_for(id));
     if (noise_->block > weight.size())
       return perturbed_in_blocks(perturbed(weight, noise_->weights, seed_for(id)), noise_->block,
                                  ~seed_for(id));
@@ -206,17 +207,15 @@ class Replayer::Run {
       return {replay_dtype(read.in_buffer->dtype), read.in_buffer->shape};
     const NodeId holder = holder_of(graph_, read);
     Tensor memory = as_in_memory(graph_[holder].item, value_of(holder));
-    if (noise_ != nullptr && noise_->block > 0 && !read.is_weight && graph_.reads_weight(id) &&
-        is_product(id))
+    if (noise_ != nullptr && noise_->block > 0 && !read.is_weight && is_product(id))
       memory = perturbed_in_blocks(memory, noise_->block, ~seed_for(id));
     const Tensor input = borrowed(memory, read);
     return read.own != 0 ? with_changed_writes(read, input) : input;
   }
 
   bool is_product(NodeId id) const {
-    return std::ranges::any_of(graph_[id].inputs, [&](NodeId input) {
-      return graph_[input].is_weight && squeezed(graph_[input].item.shape).size() >= 2;
-    });
+    return std::ranges::any_of(graph_[id].inputs,
+                               [&](NodeId input) { return graph_[input].is_matrix(); });
   }
 
   void compute(NodeId id) {

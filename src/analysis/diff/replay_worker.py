@@ -94,6 +94,7 @@ def run(torch: Any, memory: mmap.mmap, request: dict[str, Any], call: dict[str, 
 
 
 def main() -> None:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # The caller works between requests.
     try:
         import torch
     except ImportError as error:

@@ -13,7 +13,8 @@ constexpr std::size_t most_seeds = 4;
 }  // namespace
 
 void Ties::add(Tie tie) {
-  by_reference_[tie.reference].push_back(tie.candidate);
+  std::vector<NodeId>& holders = by_reference_[tie.reference];
+  holders.insert(std::ranges::upper_bound(holders, tie.candidate), tie.candidate);
   by_candidate_[tie.candidate] = std::make_unique<Tie>(std::move(tie));
 }
 
@@ -35,8 +36,13 @@ Ancestry Ties::ancestry(NodeId candidate, const NodeSet& dropped) const {
     NodeSet waiting(candidate_[candidate].inputs.begin(), candidate_[candidate].inputs.end());
     while (!waiting.empty() && found.span.size() < longest_span) {
       const NodeId id = waiting.extract(std::prev(waiting.end())).value();
-      (is_tied(id) ? found.frontier : found.span).push_back(id);
-      if (!is_tied(id) && !candidate_[id].is_weight)
+      if (is_tied(id)) found.frontier.push_back(id);
+      // Several products fused into one are tied to just one of them.
+      if (is_tied(id) &&
+          !(of(id)->alignment.size() <= candidate_[id].size * 7 / 8 && candidate_.reads_weight(id)))
+        continue;
+      found.span.push_back(id);
+      if (!candidate_[id].is_weight)
         waiting.insert(candidate_[id].inputs.begin(), candidate_[id].inputs.end());
     }
   }

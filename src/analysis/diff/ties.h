@@ -10,6 +10,7 @@ namespace tensorblame {
 
 struct Judgement {
   bool passes = false;
+  bool is_impossible = false;  ///< The two cannot stand for each other, however alike they look.
   Method method = Method::rounding;
   double total = 0;
   double own = 0;

@@ -59,6 +59,10 @@ const WeightMatch* WeightMatcher::match(NodeId reference, NodeId candidate) {
       !matcher_.may_match(ours.shape, theirs.shape) ||
       is_complex(ours.dtype) != is_complex(theirs.dtype))
     return nullptr;
+  // A vector is never a slice of a matrix.
+  if (reference_[reference].size != candidate_[candidate].size &&
+      (squeezed(ours.shape).size() == 1) != (squeezed(theirs.shape).size() == 1))
+    return nullptr;
   const auto [entry, is_new] = known_.try_emplace({reference, candidate});
   if (!is_new) return entry->second;
 
