@@ -43,7 +43,7 @@ test-sanitizers: .venv/demo.installed
 test-python: .venv/test.installed install
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-# Large downloads: pretrained models, TensorFlow, MindSpore, llama.cpp, and other versions of PyTorch and Python.
+# Large downloads: pretrained models, TensorFlow, MindSpore, and other versions of ggml, PyTorch and Python.
 test-interop: .venv/interop.installed install
 	$(BIN)/pytest -q tests/interop
 
@@ -75,4 +75,6 @@ bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/python bench/summarize.py
 	$(BIN)/python bench/health.py build/tensorflow/bin/python
 	$(BIN)/python bench/files.py
+	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/recording.py
+	$(BIN)/python bench/ports.py

@@ -60,7 +60,17 @@ def measure(size: str, turn: float, rounds: int, peers: dict[str, str]) -> None:
             plain = [sys.executable, str(WORKLOAD), size]
             commands = {
                 "plain": plain,
-                "tensorblame": [TENSORBLAME, "run", "-o", trace, "--", *plain],
+                "tensorblame": [TENSORBLAME, "run", "-o", f"{trace}/stats", "--", *plain],
+                "with sketches": [
+                    TENSORBLAME,
+                    "run",
+                    "-o",
+                    f"{trace}/sketch",
+                    "--level",
+                    "sketch",
+                    "--",
+                    *plain,
+                ],
             }
             for name, setup in peers.items():
                 commands[name] = [sys.executable, "-c", f"{setup}\n{RUN_WORKLOAD}", size]

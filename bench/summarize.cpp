@@ -1,4 +1,4 @@
-// Times `summarize` on one thread beside a plain read of the same bytes.
+// Times `summarize`, `sketch` and `compare` on one thread beside a plain read of the same bytes.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "kernels/cpu/target.h"
+#include "kernels/sketch.h"
+#include "tensorblame/compare.h"
 #include "tensorblame/summary.h"
 #include "timing.h"
 
@@ -53,13 +55,16 @@ void fill(std::vector<std::byte>& memory, tb::DType dtype) {
   }
 }
 
-void report(std::string_view what, const std::vector<std::byte>& memory, auto make_view) {
+void summarize(const tb::View& view) { keep(tb::summarize(view, {.count = 1})); }
+
+void report(std::string_view what, const std::vector<std::byte>& memory, auto make_view,
+            void (*job)(const tb::View&) = summarize) {
   fmt::print("{:<28}", what);
   for (const std::size_t bytes : {std::size_t{512} << 10, memory.size()}) {
     const tb::View view = make_view(static_cast<std::int64_t>(bytes));
     const int calls = static_cast<int>(memory.size() / bytes / 4 + 1);
     const double read = best_time([&] { plain_read(memory.data(), bytes); }, calls);
-    const double ours = best_time([&] { keep(tb::summarize(view, {.count = 1})); }, calls);
+    const double ours = best_time([&] { job(view); }, calls);
     fmt::print("{:>8.1f}{:>8.1f}{:>6.0f}%", static_cast<double>(bytes) / ours / 1e9,
                static_cast<double>(bytes) / read / 1e9, 100 * read / ours);
   }
@@ -76,12 +81,20 @@ int main() {
       return tb::View(memory.data(), dtype, {bytes / tb::itemsize(dtype) / 1024, 1024});
     };
   };
-  fmt::print("summarize from C++, one thread, {}, GB/s\n", name(tb::cpu::active_target()));
+  fmt::print("summarize, sketch and compare from C++, one thread, {}, GB/s\n",
+             name(tb::cpu::active_target()));
   fmt::print("{:<28}{:>23}{:>23}\n", "", "512 KiB: ours, read", "256 MiB: ours, read");
   for (const tb::DType dtype : {float64, float16, bfloat16, float8_e4m3fn, int8, int32, int64,
                                 boolean, complex64, complex128, float32}) {
     fill(memory, dtype);
     report(name(dtype), memory, dense(dtype));
+    if (!tb::is_float(dtype) || tb::itemsize(dtype) == 1) continue;
+    report("  sketch", memory, dense(dtype),
+           [](const tb::View& view) { keep(tb::sketch(view, {.count = 1})); });
+    report("  compare, half with half", memory, dense(dtype), [](const tb::View& view) {
+      const std::int64_t half = view.shape[0] / 2 - 1;  // Out of step with the period of the data.
+      keep(tb::compare(view.narrow(0, 0, half), view.narrow(0, half + 1, half), {}, {.count = 1}));
+    });
   }
   report("float32, transposed", memory, [&](std::int64_t bytes) {
     tb::View view = dense(float32)(bytes);

@@ -38,8 +38,10 @@ def tidy(source: Path) -> bool:
 
 if __name__ == "__main__":
     files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*"))
-    sources = [path for path in files if path.suffix in (".c", ".cpp")]
-    sources.remove(ROOT / "tests/programs/dumps/ggml_stages.c")  # test_ggml.py has its headers.
+    # test_ggml.py checks those that need ggml's headers.
+    sources = [
+        p for p in files if p.suffix in (".c", ".cpp") and p.parent != ROOT / "tests/programs/ggml"
+    ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(tidy, sources))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")

@@ -55,6 +55,15 @@ class Workspace:
     def json(self, *arguments):
         return strict_json(self.tensorblame(*arguments, "--json").stdout)
 
+    def compile(self, source, *prefixes, flags=()):
+        """Builds a C program against the installed library and others. Returns its path."""
+        ours = self.call(sys.executable, "-m", "tensorblame").stdout.strip()
+        for prefix in (ours, *prefixes):
+            flags = [*flags, f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+        built = self.call("cc", "-Wall", source, "-o", source.stem, *flags)
+        assert (built.returncode, built.stderr) == (0, "")
+        return self.folder / source.stem
+
     def why(self, *arguments):
         return self.json("why", *arguments)
 

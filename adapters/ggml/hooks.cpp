@@ -19,11 +19,12 @@ struct Registry {
   std::map<void*, OwnCallback> callbacks;  ///< The program's own, by scheduler.
 };
 
+Registry& registry = *new Registry;
+
 template <class Use>
 auto with_registry(Use use) {
-  static auto* const registry = new Registry;
   const std::scoped_lock lock(fork_safe_mutex<Registry>());
-  return use(*registry);
+  return use();
 }
 
 /// ggml's entry points call one another, and only the outermost call is ours to record.
@@ -60,7 +61,7 @@ const Library* library_for(const tb_ggml* functions, const Outermost& outermost)
   guarded([&] {
     recorder::start_from_environment();
     if (!recorder::active()) return false;
-    library = with_registry([&](Registry& registry) {
+    library = with_registry([&] {
       std::optional<Library>& known = registry.libraries[functions];
       return known ? &*known : &known.emplace(*functions);
     });
@@ -105,9 +106,8 @@ int compute_scheduled(const tb_ggml* ggml, tb_function compute, void* scheduler,
   const Outermost outermost;
   const Library* library = library_for(ggml, outermost);
   if (library == nullptr) return call<int>(compute, scheduler, graph);
-  Observer observer{Evaluation(*library), with_registry([&](Registry& registry) {
-                      return registry.callbacks[scheduler];
-                    })};
+  Observer observer{Evaluation(*library),
+                    with_registry([&] { return registry.callbacks[scheduler]; })};
   const tb_function set_callback = ggml->ggml_backend_sched_set_eval_callback_;
   call<void>(set_callback, scheduler, &Observer::on_node, &observer);
   const int status = call<int>(compute, scheduler, graph);
@@ -199,15 +199,14 @@ void tb_ggml_backend_sched_set_eval_callback(const tb_ggml* ggml, void* schedule
                                              tb_function callback, void* data) {
   const Outermost outermost;
   if (outermost) {
-    with_registry([&](Registry& registry) {
-      registry.callbacks[scheduler] = {reinterpret_cast<Callback>(callback), data};
-    });
+    with_registry(
+        [&] { registry.callbacks[scheduler] = {reinterpret_cast<Callback>(callback), data}; });
   }
   call<void>(ggml->ggml_backend_sched_set_eval_callback_, scheduler, callback, data);
 }
 
 void tb_ggml_backend_sched_free(const tb_ggml* ggml, void* scheduler) {
-  with_registry([&](Registry& registry) { registry.callbacks.erase(scheduler); });
+  with_registry([&] { registry.callbacks.erase(scheduler); });
   call<void>(ggml->ggml_backend_sched_free_, scheduler);
 }
 

@@ -64,7 +64,9 @@ class Buffers {
     if (entry.names_checked == names_version_ || !tensor.requires_grad()) return entry.buffer;
     entry.names_checked = names_version_;
     const auto named = parameter_names_.find(tensor.unsafeGetTensorImpl());
-    if (named == parameter_names_.end() || !tensor.is_leaf()) return entry.buffer;
+    // A freed parameter's address may now be that of a view, which under no_grad is a leaf too.
+    if (named == parameter_names_.end() || !tensor.is_leaf() || tensor.is_view())
+      return entry.buffer;
     const Name* name = named->second;
     lock.unlock();
     recorder::label(entry.buffer, Role::weight, name);

@@ -25,7 +25,7 @@ extern "C" {
 typedef void (*tb_function)(void);
 
 /* One copy of ggml, with its own functions. Any that it lacks is null. It must never be freed. */
-typedef struct tb_ggml {
+typedef struct {
 #define TB_GGML_FIELD(name) tb_function name##_;
   TB_GGML_FUNCTIONS(TB_GGML_FIELD)
 #undef TB_GGML_FIELD

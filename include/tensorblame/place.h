@@ -52,7 +52,7 @@ struct Place {
 
 /// The name that ggml or ONNX gives the op, or null.
 inline const Name* graph_node(const Place& place) {
-  return place.phase == Phase::forward ? place.node : nullptr;
+  return place.phase == Phase::forward || place.phase == Phase::input ? place.node : nullptr;
 }
 
 }  // namespace tensorblame

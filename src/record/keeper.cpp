@@ -89,7 +89,10 @@ void Keeper::add_contents(const View& view, Threads threads, KeptTensor& kept,
 std::optional<KeptTensor> Keeper::keep_input(const Op& op, const Operand& input,
                                              StreamWriter& writer) {
   KeptTensor kept = describe(input);
-  if (!needs_own_copy(op, input)) return op.call.empty() ? std::nullopt : std::optional(kept);
+  if (!needs_own_copy(op, input)) {
+    const bool is_worth_naming = kept.role == Role::weight && op.place.phase == Phase::forward;
+    return !op.call.empty() || is_worth_naming ? std::optional(kept) : std::nullopt;
+  }
   std::vector<KeptTensor>& reads = state_of(*input.buffer).reads;
   const auto known = std::ranges::find_if(reads, [&](auto& x) { return is_same_view(x, kept); });
   if (known != reads.end()) return *known;

@@ -106,7 +106,8 @@ Origin computed_origin(const Op& op, const Operand& output, Kind kind, const Dim
 Origin found_origin(const Op& op, const Operand& tensor, const Summary& summary, Kind kind) {
   Hop hop = make_hop(op, tensor, kind, unravel(find_first(tensor.view, kind), tensor.view.shape));
   hop.bad = count_of(summary, kind);
-  hop.place.node = nullptr;
+  // In a graph, the tensor itself is the node.
+  hop.place.node = graph_node(op.place) != nullptr ? tensor.buffer->name : nullptr;
   if (op.type->effect != Effect::imports) hop.op = intern("input");
   // A bare infinite constant, or -Inf among one other value, is a mask and not a measurement.
   const bool is_mask = kind == kind_neg_inf ? summary.finite() == 0 || summary.min == summary.max

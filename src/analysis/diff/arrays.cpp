@@ -46,6 +46,12 @@ Tensor converted(const Tensor& tensor, DType dtype) {
   return result;
 }
 
+Tensor scaled(const Tensor& tensor, double factor) {
+  const Tensor result = converted(tensor, DType::float32).clone();
+  for (float& value : elements<float>(result)) value = static_cast<float>(value * factor);
+  return result;
+}
+
 void scatter(const std::byte* source, const View& target) {
   if (target.size() == 0) return;
   const std::int64_t item = itemsize(target.dtype);

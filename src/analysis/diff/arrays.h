@@ -14,6 +14,9 @@ Tensor dense(const Tensor& tensor);
 /// A dense tensor in another dtype, or itself.
 Tensor converted(const Tensor& tensor, DType dtype);
 
+/// A dense tensor times a factor, as float32.
+Tensor scaled(const Tensor& tensor, double factor);
+
 /// The elements of a dense tensor. They may be written only if it is writable.
 template <class Number>
 std::span<Number> elements(const Tensor& tensor) {

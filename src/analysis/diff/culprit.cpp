@@ -35,6 +35,10 @@ std::string different_weights(Inquiry& inquiry, NodeId ours, NodeId theirs,
       return fmt::format("{} holds the reference's {}, where {} was expected", start, name_of(node),
                          name_of(inquiry.reference[ours]));
   }
+  const WeightMatch* match = inquiry.weights.match(ours, theirs);
+  if (match != nullptr && match->scale)
+    return fmt::format("{} against {}: {}", start, name_of(inquiry.reference[ours]),
+                       scale_text(*match->scale));
   return fmt::format("{} against {}: {}", start, name_of(inquiry.reference[ours]),
                      explain(alignment.of_reference(inquiry.reference.values(ours)),
                              alignment.of_candidate(inquiry.candidate.values(theirs))));
@@ -166,6 +170,7 @@ class Search {
               return ties_.of(x)->judgement.passes;
             }))
           continue;
+        if (!reference_.reads_weight(other) || !inquiry_.judge.is_possible(other, id)) continue;
         for (const NodeId ours : weights_of(reference_, other)) {
           if (inquiry_.weights.match(ours, theirs) != nullptr) return other;
           if (!of_same_size && reference_[ours].size == candidate_[theirs].size)

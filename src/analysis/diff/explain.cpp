@@ -65,8 +65,7 @@ class Residual {
       return "all zeros";
     if (got_.size() < 4)
       return fmt::format("{:.7g} where {:.7g} was expected", got_[worst()], expected_[worst()]);
-    if (explains(whole_.left_by_scale()) && is_related())
-      return "scale " + factor_text(whole_.scale());
+    if (explains(whole_.left_by_scale()) && is_related()) return scale_text(whole_.scale());
     if (explains(whole_.left_by_offset())) return fmt::format("offset {:+.4g}", whole_.offset());
     for (const std::string& found : {moved(), in_few(), by_group(rows_, "row", channels_.size()),
                                      by_group(channels_, "channel", rows_.size()), reordered()}) {
@@ -215,6 +214,8 @@ class Residual {
 };
 
 }  // namespace
+
+std::string scale_text(double scale) { return "scale " + factor_text(scale); }
 
 double best_scale(const Tensor& expected, const Tensor& got) {
   const double norms = summarize(got.view()).norm() / summarize(expected.view()).norm();

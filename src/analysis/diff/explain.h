@@ -10,6 +10,9 @@ namespace tensorblame {
 /// one along axis 0". Both are dense, and have one shape.
 std::string explain(const Tensor& expected, const Tensor& got);
 
+/// "scale 1.002", with enough digits to tell it from 1.
+std::string scale_text(double scale);
+
 /// The factor that takes `expected` closest to `got`.
 double best_scale(const Tensor& expected, const Tensor& got);
 

@@ -228,7 +228,9 @@ std::optional<Tie> Inquiry::tie_by_weight(NodeId id, const std::vector<NodeId>& 
           reference[reader].item.values == nullptr)
         continue;
       for (const NodeId ours : reference[reader].inputs) {
-        if (!reference[ours].is_matrix() || weights.match(ours, theirs) == nullptr) continue;
+        if (!reference[ours].is_matrix() || weights.match(ours, theirs) == nullptr ||
+            !judge.is_possible(reader, id))
+          continue;
         if (const auto alignment = assumed_alignment(reader, id))
           return Tie{reader, id, *alignment};
       }
@@ -248,6 +250,42 @@ bool Inquiry::is_convincing(const Tie& tie, const NodeSet& dropped) const {
          });
 }
 
+/// Errors that go nowhere but into one op, and cancel there, are none: a scale on the queries, and
+/// its inverse on the keys. Returns the ties that this clears, with `tie` judged without them.
+NodeSet Inquiry::absorbed_suspects(Tie& tie) {
+  const auto fades_here = [&](NodeId input) {
+    return tie.judgement.total < ties.of(input)->judgement.total / 3;
+  };
+  if (suspects_.empty() || std::ranges::none_of(ties.ancestry(tie.candidate).frontier, fades_here))
+    return {};
+  NodeSet dropped;
+  for (const NodeId id : suspects_) {
+    if (fades_here(id) && ties.of(id)->is_by_value() && tie.candidate - id <= longest_cancellation)
+      dropped.merge(ties.between(id, tie.candidate));
+  }
+  if (dropped.empty() || !candidate.has_edges()) return {};
+  const std::vector<NodeId> span = ties.ancestry(tie.candidate, dropped).span;
+  const auto is_inside = [&](NodeId reader) {
+    return reader == tie.candidate || std::ranges::binary_search(span, reader) ||
+           candidate[reader].item.step > candidate[tie.candidate].item.step;
+  };
+  for (const NodeId id : span) {
+    if (id >= *dropped.begin() && !candidate[id].is_leaf &&
+        !std::ranges::all_of(candidate[id].readers, is_inside) &&
+        !ties.between(*dropped.begin(), id).empty())
+      return {};
+  }
+  Tie through = tie;
+  through.judgement = judge.judge(tie, dropped);
+  double largest = 0;
+  for (const NodeId id : dropped)
+    largest = std::max(largest, ties.of(id)->judgement.passes ? 0 : ties.of(id)->judgement.own);
+  // A residual sum makes any error small. Only one that is all but gone has cancelled.
+  if (!is_convincing(through, dropped) || through.judgement.own > largest / 30) return {};
+  tie = std::move(through);
+  return dropped;
+}
+
 void Inquiry::tie_by_value(NodeId id) {
   const Ancestry ancestry = ties.ancestry(id);
   const std::vector<NodeId> neighbourhood = ties.neighbourhood(ancestry);
@@ -265,10 +303,18 @@ void Inquiry::tie_by_value(NodeId id) {
             return ties.of(input)->reference == tie.reference && !ties.of(input)->judgement.passes;
           });
       tie.judgement = judge.judge(tie);
+      const double local_error = tie.judgement.own;
       for (const NodeSet& dropped : second_chances(tie, ancestry)) {
         if (dropped.empty() && takes_over) continue;
         if (!dropped.empty()) tie.judgement = judge.judge(tie, dropped);
-        if (is_convincing(tie, dropped)) return accept(std::move(tie), dropped), true;
+        // A longer stretch has more rounding to hide in, so it must also leave far less error.
+        const bool is_same_op =
+            !dropped.empty() && ties.of(*dropped.begin())->reference == tie.reference;
+        if (is_convincing(tie, dropped) &&
+            (dropped.empty() || is_same_op || tie.judgement.own < local_error / 3)) {
+          const NodeSet cleared = dropped.empty() ? absorbed_suspects(tie) : dropped;
+          return accept(std::move(tie), cleared), true;
+        }
         const Judgement& found = tie.judgement;
         const auto badness = [](const Judgement& x) {
           return std::pair(x.wrong_weight == nullptr, x.own);

@@ -45,6 +45,7 @@ struct Inquiry {
   bool learn_orders(const Ancestry& ancestry, const std::vector<NodeId>& neighbourhood);
   std::optional<Tie> tie_by_weight(NodeId id, const std::vector<NodeId>& neighbourhood);
   bool is_convincing(const Tie& tie, const NodeSet& dropped) const;
+  NodeSet absorbed_suspects(Tie& tie);
   void accept(Tie tie, const NodeSet& dropped);
   void suspect(Tie tie, const NodeSet& dropped);
   void drop_steps_on_other_inputs();

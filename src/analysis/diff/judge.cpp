@@ -63,7 +63,7 @@ Judge::Case Judge::open_case(const Tie& tie, const NodeSet& dropped) {
     for (const NodeId other : ties_.to(id)) {
       const Tie& earlier = *ties_.of(other);
       const bool is_nearest = std::ranges::binary_search(frontier, other);
-      if (dropped.contains(other) ||
+      if (other > tie.candidate || dropped.contains(other) ||
           (id == tie.reference && !earlier.alignment.reference.overlaps(tie.alignment.reference)))
         continue;
       if (is_nearest || (id != tie.reference && (earlier.judgement.passes || !follows_edges)))
@@ -220,20 +220,24 @@ void Judge::replay_once(const Case& context, Judgement& judgement) {
 
 void Judge::judge_by_replay(Case& context, Judgement& judgement) {
   std::vector<const WeightMatch*> wrong;
-  const auto lay = [&](const WeightMatch* weight) {
-    context.stretch.overlays[weight->reference] = {{weight->candidate, &weight->match.alignment}};
+  const auto lay = [&](const WeightMatch* weight, double scale) {
+    context.stretch.overlays[weight->reference] = {
+        {weight->candidate, &weight->match.alignment, scale}};
   };
-  for (const WeightMatch* weight : match_weights(context))
-    weight->check.passes ? lay(weight) : wrong.push_back(weight);
+  for (const WeightMatch* weight : match_weights(context)) {
+    if (weight->check.passes || weight->scale) lay(weight, 1 / weight->scale.value_or(1));
+    if (!weight->check.passes) wrong.push_back(weight);
+  }
   replay_once(context, judgement);
   if (wrong.empty()) return;
 
   // A weight that differs is the fault if it accounts for the result. If not, it may only have had
   // a scale or a normalisation folded into it.
-  std::ranges::for_each(wrong, lay);
+  for (const WeightMatch* weight : wrong) lay(weight, 1);
   Judgement with_theirs = judgement;
   replay_once(context, with_theirs);
-  if (!with_theirs.passes || with_theirs.own > 0.8 * judgement.own) return;
+  if (!with_theirs.passes || with_theirs.own + epsilon_of(DType::float32) > 0.8 * judgement.own)
+    return;
   judgement.passes = false;
   judgement.limit = with_theirs.limit;
   judgement.wrong_weight = wrong.front();
@@ -321,6 +325,12 @@ std::optional<Tensor> Judge::replayed(NodeId reference, NodeId candidate) {
   } catch (const ReplayError&) {
     return std::nullopt;
   }
+}
+
+bool Judge::is_possible(NodeId reference, NodeId candidate) {
+  const Dims& shape = reference_[reference].item.shape;
+  const Tie whole{reference, candidate, Alignment::plain(shape, shape)};
+  return !takes_more_weights(open_case(whole, {}));
 }
 
 bool Judge::passes_with(const Tie& tie, NodeId reference_weight, Overlay weight) {

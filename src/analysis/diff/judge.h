@@ -16,6 +16,8 @@ class Judge {
   /// What a node of the reference comes to on the inputs of one of the candidate's. Empty unless it
   /// is a few ops away from them, and takes no more weights.
   std::optional<Tensor> replayed(NodeId reference, NodeId candidate);
+  /// Whether the two nodes can stand for each other at all.
+  bool is_possible(NodeId reference, NodeId candidate);
   /// Whether the tie would pass if the candidate used one of its weights in this layout.
   bool passes_with(const Tie& tie, NodeId reference_weight, Overlay weight);
 

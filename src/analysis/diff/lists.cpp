@@ -155,8 +155,12 @@ class ListDiff {
     Pair& pair = pairs_[theirs].emplace_back(pair_of(reference_, candidate_, tie));
     rejudge(pair, expected, got, options_, by_bounds_);
     if (pair.status == Status::diverged && pair.explanation.empty() &&
-        explained_++ < most_explained)
-      pair.explanation = explain(expected, got);
+        explained_++ < most_explained) {
+      const WeightMatch* match =
+          by_bounds_ || options_.exact ? nullptr : weights_.match(ours, theirs);
+      pair.explanation =
+          match != nullptr && match->scale ? scale_text(*match->scale) : explain(expected, got);
+    }
   }
 
   Graph& reference_;
@@ -192,7 +196,7 @@ Diff diff_lists(Graph& reference, Graph& candidate, const Partners& partners,
     for (NodeId id = 0; id < candidate.size() && pairs_leftovers; ++id) lists.add_leftover(id);
   }
   // A converter may drop what it does not need, but a copy under the same names may not.
-  return lists.finish(are_checkpoints && !by_bounds && 2 * named > reference.size());
+  return lists.finish(are_checkpoints && !by_bounds && 2 * named > candidate.size());
 }
 
 }  // namespace tensorblame

@@ -149,21 +149,24 @@ class Replayer::Run {
   Tensor overlaid(NodeId id) {
     const Node& node = graph_[id];
     const std::vector<Overlay>& overlays = stretch_.overlays.at(id);
-    const auto [last, alignment] = overlays.back();
-    const std::tuple key(id, last, alignment);
+    const auto [last, alignment, scale] = overlays.back();
+    const std::tuple key(id, last, alignment, scale);
     if (const auto known = owner_.weights_.find(key); known != owner_.weights_.end())
       return known->second;
 
     const DType dtype = replay_dtype(node.item.dtype);
     const bool is_whole = alignment->size() == node.size;
     std::optional<Tensor> values;
-    if (is_whole && alignment->describe().empty()) {
+    if (is_whole && scale == 1 && alignment->describe().empty()) {
       const auto owner = std::make_shared<Tensor>(converted(owner_.candidate_.values(last), dtype));
       values = Tensor::borrow({owner->view().data, dtype, node.item.shape}, owner);
     } else {
       values = is_whole ? Tensor(dtype, node.item.shape) : recorded(graph_, id).clone();
-      for (const Overlay& overlay : is_whole ? std::span(overlays).last(1) : std::span(overlays))
-        overlay.alignment->put(owner_.candidate_.values(overlay.candidate), *values);
+      for (const Overlay& overlay : is_whole ? std::span(overlays).last(1) : std::span(overlays)) {
+        const Tensor source = owner_.candidate_.values(overlay.candidate);
+        overlay.alignment->put(overlay.scale == 1 ? source : scaled(source, overlay.scale),
+                               *values);
+      }
     }
     if (node.is_weight) owner_.weights_.emplace(key, *values);
     return *values;

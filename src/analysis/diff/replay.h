@@ -13,6 +13,7 @@ namespace tensorblame {
 struct Overlay {
   NodeId candidate;
   const Alignment* alignment;
+  double scale = 1;  ///< What it is multiplied by first.
 };
 
 /// The reference's nodes that one of them is computed from, back to those with a stand-in.
@@ -46,7 +47,7 @@ class Replayer {
   Graph& candidate_;
   Worker worker_;
   /// Weights are costly to rearrange, and the next few replays mostly need the same ones.
-  std::map<std::tuple<NodeId, NodeId, const Alignment*>, Tensor> weights_;
+  std::map<std::tuple<NodeId, NodeId, const Alignment*, double>, Tensor> weights_;
 };
 
 }  // namespace tensorblame

@@ -19,7 +19,7 @@ SHARED_MEMORY = 3
 ALSO_ALLOWED = """
     _fft_c2c _fft_c2r _fft_r2c _fused_rms_norm _grouped_mm _log_softmax_backward_data _safe_softmax
     _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
-    _softmax_backward_data _weight_norm_interface addmv all baddbmm constant_pad_nd copy cumprod dot
+    _softmax_backward_data _weight_norm_interface addmv all baddbmm constant_pad_nd copy cumprod diag_embed dot
     embedding_dense_backward fill gelu_backward glu hardswish histc index_add index_copy
     index_select linalg_vector_norm logsumexp masked_fill max min mse_loss mse_loss_backward mv
     native_batch_norm native_batch_norm_backward nll_loss_backward nll_loss_forward roll rsub

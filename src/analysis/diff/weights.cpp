@@ -84,6 +84,12 @@ const WeightMatch* WeightMatcher::match(NodeId reference, NodeId candidate) {
     if (check.passes || match->is_similar()) best = {reference, candidate, *match, check};
     if (check.passes) break;
   }
+  if (best && !best->check.passes) {
+    const Tensor expected = best->match.alignment.of_reference(left);
+    const Tensor got = best->match.alignment.of_candidate(right);
+    const double scale = best_scale(expected, got);
+    if (check_stored(expected, scaled(got, 1 / scale), epsilon).passes) best->scale = scale;
+  }
   return entry->second = best ? &matches_.emplace_back(std::move(*best)) : nullptr;
 }
 

@@ -23,6 +23,7 @@ struct WeightMatch {
   NodeId candidate;
   Match match;
   StoredCheck check;
+  std::optional<double> scale;  ///< Set if it fails, and would pass but for this factor.
 };
 
 class WeightMatcher {

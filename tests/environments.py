@@ -1,5 +1,6 @@
 """Large installs, each in its own folder under build/, made on first use."""
 
+import fcntl
 import subprocess
 import sys
 
@@ -19,9 +20,16 @@ asyncio.run(create(*sys.argv[1:]))
 
 def conda(name, *specs):
     prefix = ROOT / "build" / name
-    if not prefix.exists():
-        subprocess.run([sys.executable, "-c", CREATE_CONDA, prefix, *specs], check=True)
+    prefix.parent.mkdir(exist_ok=True)
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not prefix.exists():
+            subprocess.run([sys.executable, "-c", CREATE_CONDA, prefix, *specs], check=True)
     return prefix
+
+
+def llama_cpp(release=9222):
+    return conda(f"llama.cpp-{release}", f"llama.cpp {release} cpu_*")
 
 
 def python_with(name, *packages):

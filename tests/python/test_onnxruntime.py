@@ -1,0 +1,92 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from conftest import PROGRAMS
+from onnx import helper, numpy_helper
+
+import tensorblame
+
+RNG = np.random.default_rng(0)
+W, B, X = (RNG.normal(size=shape).astype("f4") / 4 for shape in ((32, 32), 32, (32, 32)))
+MASK = np.triu(np.full((32, 32), -np.inf, "f4"), 1)
+
+
+def make_model(last="Tanh", **gemm):
+    def value(name):
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [32, 32])
+
+    nodes = [
+        helper.make_node("Gemm", ["x", "w", "b"], ["scores"], "product", **gemm),
+        helper.make_node("Constant", [], ["mask"], value=numpy_helper.from_array(MASK)),
+        helper.make_node("Add", ["scores", "mask"], ["masked"]),
+        helper.make_node("Softmax", ["masked"], ["weights"], "softmax"),
+        helper.make_node("MatMul", ["weights", "x"], ["mixed"], "mix"),
+        helper.make_node(last, ["mixed"], ["y"], "last"),
+    ]
+    weights = [numpy_helper.from_array(W, "w"), numpy_helper.from_array(B, "b")]
+    graph = helper.make_graph(nodes, "attention", [value("x")], [value("y")], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+
+
+def run_model(user, model, *flags, **save_options):
+    onnx.save(model, user.folder / "model.onnx", **save_options)
+    np.save(user.folder / "x.npy", X)
+    return user.run(PROGRAMS / "port/run_onnx.py", "model.onnx", "x.npy", "y.npy", flags=flags)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_every_node_is_recorded_and_the_result_is_the_same(user, external):
+    result = run_model(
+        user, make_model(), "-o", "t", "--level", "values", save_as_external_data=external
+    )
+    assert result.returncode == 0, result.stderr
+    (plain,) = onnxruntime.InferenceSession(user.folder / "model.onnx").run(None, {"x": X})
+    assert np.load(user.folder / "y.npy").tobytes() == plain.tobytes()
+    trace = tensorblame.open(user.folder / "t")
+    assert [x.name for x in trace if x.op] == ["product", "masked", "softmax", "mix", "last"]
+    np.testing.assert_allclose(trace["product"].numpy(), X @ W + B, atol=1e-6)
+    assert user.why("t")["unobserved"] == []
+
+
+def test_a_nan_is_blamed_on_its_node(user):
+    assert run_model(user, make_model("Sqrt")).returncode == 1
+    assert [(x["op"], x["name"]) for x in user.why()["faults"]] == [("Sqrt", "last")]
+
+
+def test_the_other_ways_to_run_a_session(tmp_path):
+    session = onnxruntime.InferenceSession(make_model().SerializeToString())
+    with tensorblame.record(tmp_path / "t") as recording:
+        session.run(output_names=["y"], input_feed={"x": X.tolist()})
+        session.run_with_ort_values(None, {"x": onnxruntime.OrtValue.ortvalue_from_numpy(X)})
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", X)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        binding.bind_input("x", "cpu", 0, np.float32, X.shape, X.ctypes.data)
+        session.run_with_iobinding(binding)
+    assert [x.step for x in tensorblame.open(tmp_path / "t").select("last")] == [0, 1, 2]
+    assert ["by address" in x["what"] for x in recording.why()["unobserved"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("change", "node", "explanation"),
+    [
+        ({}, None, None),
+        ({"transB": 1}, "product", "the weight w is transposed"),
+        ({"beta": 0.5}, "product", "an offset for each channel"),
+        ({"last": "Softsign"}, "last", ""),
+    ],
+)
+def test_a_port_is_compared_with_pytorch(user, change, node, explanation):
+    layer = torch.nn.Linear(32, 32)
+    layer.load_state_dict({"weight": torch.tensor(W.T), "bias": torch.tensor(B)})
+    with tensorblame.record(user.folder / "ref", level="values"):
+        x = torch.from_numpy(X)
+        scores = layer(x).masked_fill(torch.ones(32, 32).triu(1).bool(), torch.finfo().min)
+        (scores.softmax(-1) @ x).tanh()
+    run_model(user, make_model(**change), "-o", "port", "--level", "values")
+    first = user.json("diff", "ref", "port")["first"]
+    assert (first and first["candidate"]["name"]) == node
+    assert first is None or first["explanation"].startswith(explanation)
