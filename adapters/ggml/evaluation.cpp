@@ -84,7 +84,7 @@ bool Evaluation::before(void* tensor) {
   if (!facts.computes || node.is_skipped || std::ranges::count(node.extents, 0) > 0) return false;
   node_ = node;
   owner_ = library_.owner_of(node);
-  op_ = {.type = facts.type, .place = {.node = *node.name != '\0' ? intern(node.name) : nullptr}};
+  op_ = {.type = facts.type};
   input_count_ = 0;
   held_.clear();
   for (std::size_t i = 0; i < node.sources.size(); ++i) {
@@ -103,7 +103,10 @@ bool Evaluation::before(void* tensor) {
     const auto keys = static_cast<double>(library_.node(node.sources[1]).extents[1]);
     op_.epsilon *= std::max(1.0, std::sqrt(keys) / 16);
   }
-  if (std::ranges::count(op_.inputs, Access::updated, &Operand::access) > 0) recorder::prepare(op_);
+  if (std::ranges::count(op_.inputs, Access::updated, &Operand::access) > 0) {
+    op_.place.node = recorder::keeps_values() ? intern(node.name) : nullptr;  // For its filters.
+    recorder::prepare(op_);
+  }
   op_.start = now();
   return true;
 }
@@ -127,6 +130,7 @@ void Evaluation::read_output(bool whole) {
 void Evaluation::after() {
   op_.duration = now() - op_.start;
   written_ = storage_of(library_, owner_, number_, node_.viewed == nullptr);
+  op_.place.node = node_.viewed == nullptr || *node_.name == '\0' ? written_->name : intern(node_.name);
   if (node_.data == nullptr || !library_.is_readable(owner_) ||
       !describe(library_, node_, owner_, *written_, output_)) {
     return recorder::note_unobserved(intern("ggml tensors of a type that cannot be decoded"),

@@ -41,21 +41,22 @@ std::shared_ptr<Storage> storage_of(const Library& library, const Node& owner, s
   constexpr std::size_t most_storages = 1 << 18;
   static auto* const storages = new std::unordered_map<void*, std::shared_ptr<Storage>>;
   const bool is_leaf = owner.op == "NONE";
-  const bool is_weight =
-      is_leaf && (library.usage(owner) == Usage::weights || !library.is_readable(owner));
-  const Name* name = is_leaf ? intern(owner.name) : nullptr;
-
   const std::scoped_lock lock(fork_safe_mutex<Storage>());
   if (storages->size() > most_storages) storages->clear();
   std::shared_ptr<Storage>& storage = (*storages)[owner.address];
-  const bool is_same = storage != nullptr && storage->data == owner.data &&
-                       storage->is_leaf == is_leaf && storage->buffer.name == name;
-  // The program fills its inputs between evaluations.
-  if (afresh || !is_same || (!is_weight && !storage->is_written && storage->graph != graph)) {
+  if (storage == nullptr || storage->data != owner.data || storage->is_leaf != is_leaf ||
+      std::strncmp(storage->spelling.data(), owner.name, storage->spelling.size()) != 0) {
     storage = std::make_shared<Storage>(Storage{.data = owner.data, .is_leaf = is_leaf});
-    storage->buffer.name = name;
-    storage->buffer.role = is_weight ? Role::weight : Role::activation;
-    storage->buffer.seen = is_weight;  // It is read only if it leads to a bad value.
+    std::string_view(owner.name).copy(storage->spelling.data(), storage->spelling.size());
+    storage->name = *owner.name != '\0' ? intern(owner.name) : nullptr;
+    afresh = true;
+  }
+  // The program fills its inputs between evaluations.
+  if (afresh || (storage->buffer.role != Role::weight && !storage->is_written && storage->graph != graph)) {
+    const bool is_weight = is_leaf && (library.usage(owner) == Usage::weights || !library.is_readable(owner));
+    // A weight is read only if it leads to a bad value.
+    storage->buffer = {.name = is_leaf ? storage->name : nullptr, .role = is_weight ? Role::weight : Role::activation, .seen = is_weight};
+    storage->is_written = storage->holds_bad = storage->was_watched = false;
   }
   storage->graph = graph;
   return storage;

@@ -10,13 +10,15 @@ namespace tensorblame::ggml {
 
 /// What is known of a tensor that owns memory.
 struct Storage {
-  Buffer buffer;
   const std::byte* data = nullptr;
   bool is_leaf = false;
   bool is_written = false;  ///< By a node.
   bool holds_bad = false;
   bool was_watched = false;
   std::uint64_t graph = 0;  ///< The last that used it.
+  const Name* name = nullptr;
+  std::array<char, 128> spelling{};  ///< Of the name. Weights flush the caches, so a lookup is slow.
+  Buffer buffer;
 };
 
 /// `graph` is the number of the evaluation. With `afresh`, what the tensor held before is gone.
