@@ -8,6 +8,8 @@
 #include "export/output.h"
 #include "formats/open.h"
 #include "report/diff_report.h"
+#include "source/file.h"
+#include "tensor/words.h"
 
 namespace tensorblame::cli {
 namespace {

@@ -104,10 +104,14 @@ std::string headline(const Diff& diff) {
   if (diff.first) return finding_text(diff);
   if (diff.verdict == Status::diverged) return "diverged: a tensor is missing\n";
   if (diff.verdict == Status::identical) return "identical: no pair differs\n";
-  double worst = 0;
-  for (const Pair& pair : diff.pairs) worst = std::max(worst, pair.rel_error);
-  return fmt::format("noise: nothing is wrong beyond rounding; the largest relative error is {}\n",
-                     error_text(worst));
+  const Pair& worst = *std::ranges::max_element(diff.pairs, {}, &Pair::rel_error);
+  const Pair& last = diff.pairs.back();
+  return fmt::format(
+      "noise: no pair is wrong beyond rounding. The relative error is {} at the last, {}{}\n",
+      error_text(last.rel_error), label_of(last.candidate),
+      &worst == &last ? ""
+                      : fmt::format(", and at most {}, at {}", error_text(worst.rel_error),
+                                    label_of(worst.candidate)));
 }
 
 std::string coverage_text(const Diff& diff) {

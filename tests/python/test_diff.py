@@ -287,7 +287,14 @@ def test_written_tolerances_pass_that_run_and_fail_a_worse_one(user):
 
 @pytest.mark.parametrize(
     "text",
-    ["[]", '{"x": 1}', '{"x": {"max_abs": -1}}', '{"x": {"max_abs": "0,1"}}', '{"x": {}, "x": {}}'],
+    [
+        "[]",
+        '{"x": 1}',
+        '{"x": {"maxabs": 1}}',
+        '{"x": {"max_abs": -1}}',
+        '{"x": {"max_abs": "0,1"}}',
+        '{"x": {}, "x": {}}',
+    ],
 )
 def test_a_bad_tolerance_file_is_named(user, text):
     write_stages(user.folder / "a", {"x": X})
@@ -347,3 +354,31 @@ def test_exact_tells_the_two_zeros_apart(tmp_path):
         "identical",
         "diverged",
     ]
+
+
+def attend(trace, level, prescale=False, last=lambda y: y):
+    q, k = torch.from_numpy(X[:32, :32].copy()), torch.from_numpy(X[16:, 16:].copy())
+    with tensorblame.record(trace, level=level):
+        q, k = q.tanh().exp(), k.sin().cos()
+        scores = (q / 4) @ k.T if prescale else q @ k.T / 4
+        last((scores.softmax(1) @ k).square().add(1).log().mul(3).sub(2))
+    return trace
+
+
+@pytest.mark.parametrize("level", ["sketch", "values"])
+def test_a_scale_may_move_across_a_product(tmp_path, level):
+    diff = tensorblame.diff(attend(tmp_path / "a", level), attend(tmp_path / "b", level, True))
+    assert diff["first"] is None
+
+
+@pytest.mark.parametrize("level", ["sketch", "values"])
+def test_an_op_at_the_very_end_counts_on_either_side(tmp_path, level):
+    traces = attend(tmp_path / "a", level), attend(tmp_path / "b", level, last=lambda y: y / 0.5)
+    assert tensorblame.diff(*traces)["first"]["explanation"] == "scale 2"
+    assert tensorblame.diff(*traces[::-1])["first"]["explanation"] == "scale 0.5"
+
+
+def test_a_last_tensor_with_no_counterpart_is_noted_even_when_quiet(user):
+    attend(user.folder / "a", "values")
+    write_stages(user.folder / "b", {"q": np.exp(np.tanh(X[:32, :32]))})
+    assert "the reference ends in sub" in user.tensorblame("diff", "a", "b", "-q").stdout

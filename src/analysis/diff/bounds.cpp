@@ -30,11 +30,16 @@ double read_bound(const InputFile& file, std::string_view tensor, std::string_vi
 Bounds read_entry(const InputFile& file, std::string_view tensor, const rapidjson::Value& entry) {
   if (!entry.IsObject())
     file.fail("the entry for {} must be an object, such as {{\"max_abs\": 0.001}}", tensor);
+  constexpr std::array<std::string_view, 3> keys{"max_abs", "mean_abs", "shape_optional"};
   Bounds bounds;
   for (const auto& [name, value] : entry.GetObject()) {
     const std::string key = to_lower(trim(json_text(name)));
     if (key == "max_abs") bounds.max_abs = read_bound(file, tensor, key, value);
     if (key == "mean_abs") bounds.mean_abs = read_bound(file, tensor, key, value);
+    const std::string_view meant = closest_word(key, keys);
+    if (!meant.empty() && meant != key && !key.starts_with('_'))
+      file.fail("{} has the key `{}`: write `{}`, or start a note with _", tensor, json_text(name),
+                meant);
     if (key != "shape_optional") continue;
     if (!value.IsBool()) file.fail("`{}` of {} must be true or false", key, tensor);
     bounds.shape_optional = value.GetBool();

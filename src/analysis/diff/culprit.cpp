@@ -190,7 +190,18 @@ class Search {
         if (wrong != nullptr ? wrong->candidate == theirs : is_stranger(theirs, witness)) return id;
       }
     }
-    return open.front();
+    // A plain scaling of its input is mostly one that the reference does inside a later op.
+    const auto is_scaling = [&](NodeId id) {
+      const auto guess = inquiry_.guesses.find(id);
+      return id != witness.candidate && guess != inquiry_.guesses.end() &&
+             guess->second.judgement.expected &&
+             compare_unmasked(*guess->second.judgement.expected,
+                              guess->second.alignment.of_candidate(candidate_.values(id)))
+                     .cosine > 0.9999;
+    };
+    const bool is_off_by_scale =
+        witness.judgement.expected && explanation_of(inquiry_, witness).starts_with("scale");
+    return is_off_by_scale ? open.front() : *std::ranges::find_if_not(open, is_scaling);
   }
 
   /// Whether the witness's ops read a weight of this size, and none that is like this one.
@@ -233,10 +244,13 @@ std::string weight_explanation(Inquiry& inquiry, NodeId node, const Tie& tie) {
     const Dims& shape = inquiry.candidate[theirs].item.shape;
     if (same == nullptr && stranger) {
       const WeightMatch* like = inquiry.weights.match(*stranger, theirs);
-      return different_weights(
-          inquiry, *stranger, theirs,
-          like != nullptr ? like->match.alignment
-                          : Alignment::plain(inquiry.reference[*stranger].item.shape, shape));
+      Alignment way = like != nullptr
+                          ? like->match.alignment
+                          : Alignment::plain(inquiry.reference[*stranger].item.shape, shape);
+      // With a normalisation folded into it, a weight differs and is not at fault for that.
+      const bool is_folded = like != nullptr && tie.judgement.method == Method::replay &&
+                             !inquiry.judge.passes_with(tie, *stranger, {theirs, &way});
+      if (!is_folded) return different_weights(inquiry, *stranger, theirs, way);
     }
     if (same == nullptr || shape.size() != 2 ||
         same->match.alignment.size() != inquiry.reference[same->reference].size ||
@@ -269,7 +283,8 @@ std::string wiring_explanation(const Inquiry& inquiry, const Tie& tie) {
   };
   const std::vector<NodeId> read = inquiry.ties.ancestry(tie.candidate).frontier;
   std::vector<NodeId> needed = tie.judgement.stand_ins;
-  std::erase_if(needed, [&](NodeId id) { return inquiry.ties.of(id) == nullptr; });
+  std::erase_if(needed,
+                [&](NodeId id) { return id == tie.candidate || inquiry.ties.of(id) == nullptr; });
   const auto extra = without(read, needed);
   const auto missing = without(needed, read);
   if (tie.judgement.computed.size() != 1 || extra == read.end() || missing == needed.end() ||
@@ -324,14 +339,20 @@ std::string explanation_of(Inquiry& inquiry, const Tie& tie) {
     const Summary& theirs = inquiry.candidate.summary(tie.candidate);
     const double scale = theirs.norm() / ours.norm();
     const double offset = theirs.mean - ours.mean;
-    account = std::isinf(judgement.total) && ours.non_finite() != theirs.non_finite()
-                  ? "NaN or Inf on one side only"
-              : std::abs(offset) > 0.8 * judgement.total * inquiry.reference.rms(tie.reference) &&
-                      std::abs(theirs.std - ours.std) < std::abs(offset) / 4
-                  ? fmt::format("offset {:+.3g}", offset)
-              : std::abs(scale - 1) > 0.6 * judgement.total
-                  ? fmt::format("scale {:.3g}", scale)
-                  : "an error whose pattern only values would show";
+    // Of a tensor that is nearly constant, only the spread tells an offset from a scale.
+    const bool keeps_spread =
+        std::abs(theirs.std - ours.std) <=
+        std::min(std::abs(offset) / 4, std::abs(theirs.std - scale * ours.std));
+    if (std::isinf(judgement.total) && ours.non_finite() != theirs.non_finite()) {
+      account = "NaN or Inf on one side only";
+    } else if (keeps_spread &&
+               std::abs(offset) > 0.8 * judgement.total * inquiry.reference.rms(tie.reference)) {
+      account = fmt::format("offset {:+.3g}", offset);
+    } else if (std::abs(scale - 1) > 0.6 * judgement.total) {
+      account = fmt::format("scale {:.3g}", scale);
+    } else {
+      account = "an error whose pattern only values would show";
+    }
   }
   const bool is_given = inquiry.candidate.has_edges() && node.inputs.empty() &&
                         (node.item.id != 0) && (node.is_leaf || node.stem == "lift_fresh");
@@ -376,7 +397,9 @@ void name_culprit(Inquiry& inquiry, Diff& diff) {
                                                    : explanation_of(inquiry, *tie);
     const std::vector<NodeId>& computed = tie->judgement.computed;
     const auto earliest = std::ranges::find_if(computed, [&](NodeId id) {
-      return !inquiry.reference[id].moves && !inquiry.covered_in_reference[id];
+      const Node& op = inquiry.reference[id];
+      return !op.moves && op.is_float() && !inquiry.covered_in_reference[id] &&
+             4 * op.size >= inquiry.candidate[node].size;
     });
     if (tie->candidate != node && in_weight.empty() && tie->judgement.wrong_weight == nullptr &&
         earliest != computed.end())

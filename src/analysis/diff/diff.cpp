@@ -67,6 +67,21 @@ void add_notes(const Inquiry& inquiry, const DiffOptions& options, Diff& diff) {
   if (inquiry.stopped_at)
     diff.notes.push_back(fmt::format("after several divergences, the search stopped at {}",
                                      inquiry.candidate[*inquiry.stopped_at].item.name));
+  for (const bool in_reference : {false, true}) {
+    const Graph& graph = in_reference ? inquiry.reference : inquiry.candidate;
+    for (NodeId id = graph.size(); id-- > 0 && !diff.first;) {
+      const Node& node = graph[id];
+      if (node.is_ignored || !node.is_float() || node.is_weight || node.moves ||
+          (!in_reference && !inquiry.is_compared(id)))
+        continue;
+      if (in_reference ? inquiry.ties.to(id).empty() && !inquiry.covered_in_reference[id]
+                       : inquiry.ties.of(id) == nullptr && !inquiry.covered_in_candidate[id])
+        diff.notes.push_back(fmt::format(
+            "the {} ends in {}, which nothing on the other side stands for: it was not checked",
+            in_reference ? "reference" : "candidate", node.item.name));
+      break;
+    }
+  }
   const auto used = [&](Method method) {
     return std::ranges::count(diff.pairs, method, &Pair::method);
   };

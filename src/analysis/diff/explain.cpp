@@ -172,7 +172,7 @@ class Residual {
 
   std::string by_group(const std::vector<Fit>& groups, std::string_view noun,
                        std::size_t members) const {
-    if (members < 4) return {};
+    if (members < 4 || groups.size() < 2) return {};
     const auto total = [&](auto left) {
       return std::accumulate(groups.begin(), groups.end(), 0.0,
                              [&](double sum, const Fit& fit) { return sum + (fit.*left)(); });

@@ -47,7 +47,8 @@ void Graph::add(Item& item) {
   if (!item.skipped.empty()) return gaps_.push_back(item.name + " (" + item.skipped + ")");
   if (item.id == 0 && item.role == Role::activation && has_edges()) {
     // A module's output, which is the result of one of the last few ops under another name.
-    for (NodeId id = size(); id-- > 0 && id + 4 >= size();) {
+    for (NodeId back = 1; back <= std::min<NodeId>(size(), 4); ++back) {
+      const NodeId id = size() - back;
       const Item& earlier = nodes_[id].item;
       const bool is_same = item.inputs.empty()
                                ? earlier.summary && item.summary &&

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/words.h"
+
 namespace tensorblame {
 namespace {
 
@@ -61,6 +63,7 @@ void Inquiry::run() {
     }
   }
   if (searches) drop_steps_on_other_inputs();
+  if (partners.is_same_program) judge_results();
 }
 
 /// Where one side has more ops before a pair, the two inputs at that place should still agree. The
@@ -107,7 +110,7 @@ void Inquiry::tie_to_partner(NodeId id, const Partner& partner) {
     for (const auto effort : {Matcher::Effort::axes, Matcher::Effort::orders}) {
       const auto match =
           matcher.best(reference.values(partner.reference), candidate.values(id), effort);
-      if (match && (!best || match->distance < best->distance)) best = match;
+      if (match && (!best || match->distance < best->distance - 0.05)) best = match;
     }
     if (best && (best->is_similar() || alignments.empty())) alignments = {best->alignment};
   }
@@ -122,7 +125,9 @@ void Inquiry::tie_to_partner(NodeId id, const Partner& partner) {
     tie.judgement.expected.reset();
     std::tie(tie.judgement.total, tie.judgement.difference) = result;
   }
-  tie.judgement.passes ? accept(std::move(tie), {}) : suspect(std::move(tie), {});
+  if (!tie.judgement.passes) return suspect(std::move(tie), {});
+  const NodeSet cleared = absorbed_suspects(tie);
+  accept(std::move(tie), cleared);
 }
 
 std::vector<std::pair<Tie, Match>> Inquiry::lookalikes(NodeId id, const std::vector<NodeId>& among,
@@ -256,11 +261,15 @@ NodeSet Inquiry::absorbed_suspects(Tie& tie) {
   const auto fades_here = [&](NodeId input) {
     return tie.judgement.total < ties.of(input)->judgement.total / 3;
   };
-  if (suspects_.empty() || std::ranges::none_of(ties.ancestry(tie.candidate).frontier, fades_here))
+  // A residual sum makes any error small, and cancels none.
+  const bool is_sum = is_one_of(candidate[tie.candidate].stem, "add sub");
+  if (suspects_.empty() || is_sum ||
+      std::ranges::none_of(ties.ancestry(tie.candidate).frontier, fades_here))
     return {};
   NodeSet dropped;
   for (const NodeId id : suspects_) {
-    if (fades_here(id) && ties.of(id)->is_by_value() && tie.candidate - id <= longest_cancellation)
+    if (fades_here(id) && !candidate[id].is_leaf && ties.of(id)->paired_by != "map" &&
+        tie.candidate - id <= longest_cancellation)
       dropped.merge(ties.between(id, tie.candidate));
   }
   if (dropped.empty() || !candidate.has_edges()) return {};
@@ -280,8 +289,11 @@ NodeSet Inquiry::absorbed_suspects(Tie& tie) {
   double largest = 0;
   for (const NodeId id : dropped)
     largest = std::max(largest, ties.of(id)->judgement.passes ? 0 : ties.of(id)->judgement.own);
-  // A residual sum makes any error small. Only one that is all but gone has cancelled.
-  if (!is_convincing(through, dropped) || through.judgement.own > largest / 30) return {};
+  const bool arrives_whole = std::ranges::any_of(
+      ties.ancestry(tie.candidate).frontier,
+      [&](NodeId id) { return ties.of(id)->judgement.total > std::min(largest, 1.0) / 3; });
+  if (!is_convincing(through, dropped) || !arrives_whole || through.judgement.own > largest / 30)
+    return {};
   tie = std::move(through);
   return dropped;
 }
@@ -303,6 +315,10 @@ void Inquiry::tie_by_value(NodeId id) {
             return ties.of(input)->reference == tie.reference && !ties.of(input)->judgement.passes;
           });
       tie.judgement = judge.judge(tie);
+      const bool is_copy_of_closest =
+          closest && reference[tie.reference].moves &&
+          std::ranges::count(tie.judgement.stand_ins,
+                             closest->second.empty() ? id : *closest->second.begin()) > 0;
       const double local_error = tie.judgement.own;
       for (const NodeSet& dropped : second_chances(tie, ancestry)) {
         if (dropped.empty() && takes_over) continue;
@@ -319,8 +335,8 @@ void Inquiry::tie_by_value(NodeId id) {
         const auto badness = [](const Judgement& x) {
           return std::pair(x.wrong_weight == nullptr, x.own);
         };
-        const bool is_plausible =
-            match.is_similar() && tie.alignment.candidate.length != 1 && !found.is_impossible;
+        const bool is_plausible = match.is_similar() && tie.alignment.candidate.length != 1 &&
+                                  !found.is_impossible && !is_copy_of_closest;
         if (!found.passes && is_plausible &&
             (!closest || badness(found) < badness(closest->first.judgement)))
           closest = {tie, dropped};
@@ -349,6 +365,13 @@ void Inquiry::tie_by_value(NodeId id) {
   }
   using enum Matcher::Effort;
   if (attempt(axes) || attempt(orders)) return;
+  if (!replayed.empty() && !closest) {
+    // The op may lie further on than the replays went, as attention's last product does.
+    const std::vector<NodeId> nearer = std::exchange(among, neighbourhood);
+    std::erase_if(among, [&](NodeId other) { return replayed.contains(other); });
+    if (attempt(axes)) return;
+    among = nearer;
+  }
   if (candidate.reads_weight(id) && learn_orders(ancestry, neighbourhood) && attempt(orders))
     return;
   if (auto tie = !closest || closest->first.judgement.own > largest_rounding
@@ -392,7 +415,8 @@ void Inquiry::suspect(Tie tie, const NodeSet& dropped) {
   }
   const auto is_better = [&](NodeId id) {
     return !dropped.contains(id) || ties.of(id)->judgement.passes ||
-           1.25 * ties.of(id)->judgement.own < tie.judgement.own;
+           (1.25 * ties.of(id)->judgement.own < tie.judgement.own &&
+            !candidate.reads_weight(tie.candidate));
   };
   if (suspects_.size() >= most_explained) tie.judgement.expected.reset();
   if (std::ranges::any_of(rivals, is_better)) {
@@ -404,6 +428,41 @@ void Inquiry::suspect(Tie tie, const NodeSet& dropped) {
   std::erase_if(suspects_, [&](NodeId id) { return ties.of(id) == nullptr; });
   suspects_.push_back(tie.candidate);
   ties.add(std::move(tie));
+}
+
+/// An op that is added to the end of a program, or taken off it, has no later pair to show in.
+void Inquiry::judge_results() {
+  const auto result_after = [](const Graph& graph, NodeId id, auto is_tied) {
+    while (graph[id].readers.size() == 1) {
+      const NodeId next = graph[id].readers.front();
+      if (is_tied(next) || graph[next].size != graph[id].size || !is_float(graph[next].item.dtype))
+        break;
+      id = next;
+    }
+    return graph[id].readers.empty() ? std::optional(id) : std::nullopt;
+  };
+  const auto is_rearranged = [](const Graph& graph, NodeId first, NodeId last) {
+    return squeezed(graph[first].item.shape).end()[-1] !=
+           squeezed(graph[last].item.shape).end()[-1];
+  };
+  for (NodeId id = 0; id < candidate.size(); ++id) {
+    const Tie* last = ties.of(id);
+    if (last == nullptr || !last->judgement.passes || !is_float(candidate[id].item.dtype)) continue;
+    const auto ours =
+        result_after(reference, last->reference, [&](NodeId x) { return !ties.to(x).empty(); });
+    const auto theirs =
+        result_after(candidate, id, [&](NodeId x) { return ties.of(x) != nullptr; });
+    if (!ours || !theirs || (*ours == last->reference && *theirs == id) ||
+        is_rearranged(reference, last->reference, *ours) || is_rearranged(candidate, id, *theirs))
+      continue;
+    Tie tie{*ours, *theirs,
+            Alignment::plain(reference[*ours].item.shape, candidate[*theirs].item.shape),
+            "data flow"};
+    tie.judgement = judge.judge(tie);
+    if (*theirs == id && tie.judgement.passes) continue;
+    if (*theirs == id) ties.remove(id);
+    tie.judgement.passes ? accept(std::move(tie), {}) : suspect(std::move(tie), {});
+  }
 }
 
 /// A warm-up runs the same nodes as the real thing, on inputs that the reference never had.

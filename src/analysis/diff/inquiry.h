@@ -48,6 +48,7 @@ struct Inquiry {
   NodeSet absorbed_suspects(Tie& tie);
   void accept(Tie tie, const NodeSet& dropped);
   void suspect(Tie tie, const NodeSet& dropped);
+  void judge_results();
   void drop_steps_on_other_inputs();
 
   std::vector<NodeId> suspects_;

@@ -70,13 +70,32 @@ class Pairer {
           queues[*renamed].push_back(id);
       }
     }
+    std::unordered_map<std::string, std::size_t> uses;
+    for (NodeId id = 0; id < candidate_.size(); ++id) {
+      for (const std::string_view name : names_of(candidate_[id]))
+        uses[std::string(name)] += is_open(id) ? 1 : 0;
+    }
     std::size_t paired = 0;
     for (NodeId id = 0; id < candidate_.size(); ++id) {
       for (const std::string_view name : names_of(candidate_[id])) {
         const auto queue = queues.find(std::string(name));
         if (!is_open(id) || queue == queues.end() || queue->second.empty()) continue;
-        pair(queue->second.front(), id, how);
-        queue->second.pop_front();
+        // A name that comes up more often in the reference is taken to mean the likest of them.
+        std::deque<NodeId>& options = queue->second;
+        const auto distance = [&](NodeId other) {
+          return reference_[other].size != candidate_[id].size
+                     ? 1e9
+                     : distance_between(reference_.summary(other), candidate_.summary(id));
+        };
+        const auto spare = options.size() - std::min(options.size(), --uses[std::string(name)] + 1);
+        const auto chosen =
+            spare == 0
+                ? options.begin()
+                : std::ranges::min_element(options.begin(),
+                                           options.begin() + static_cast<std::ptrdiff_t>(spare + 1),
+                                           {}, distance);
+        pair(*chosen, id, how);
+        options.erase(options.begin(), chosen + 1);
         ++paired;
       }
     }

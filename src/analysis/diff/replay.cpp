@@ -197,7 +197,7 @@ class Replayer::Run {
         last += static_cast<double>(shape[axis] - 1) * static_cast<double>(strides[axis]);
       end = std::max(end, last / itemsize(dtype) + 1);
     }
-    if (end > largest_decoded / 16) throw ReplayError("an op writes into a very large tensor");
+    if (16 * end > largest_decoded) throw ReplayError("an op writes into a very large tensor");
     const Tensor memory(stored.dtype(), {static_cast<std::int64_t>(end)});
     scatter(dense(stored).view().bytes(), view_in(memory, placements[0]));
     for (std::size_t i = writes.size(); i-- > 0;)

@@ -17,14 +17,15 @@ SHARED_MEMORY = 3
 
 # The ops that are allowed beside those that PyTorch tags as pointwise or as its core set.
 ALSO_ALLOWED = """
-    _fft_c2c _fft_c2r _fft_r2c _fused_rms_norm _grouped_mm _log_softmax_backward_data _safe_softmax
-    _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
-    _softmax_backward_data _weight_norm_interface addmv all baddbmm constant_pad_nd copy cumprod diag_embed dot
+    _fft_c2c _fft_c2r _fft_r2c _fused_rms_norm _grouped_mm _index_put_impl
+    _log_softmax_backward_data _safe_softmax _scaled_dot_product_flash_attention_for_cpu
+    _scaled_dot_product_flash_attention_for_cpu_backward _softmax_backward_data
+    _weight_norm_interface addmv all baddbmm constant_pad_nd copy cumprod diag_embed dot
     embedding_dense_backward fill gelu_backward glu hardswish histc index_add index_copy
     index_select linalg_vector_norm logsumexp masked_fill max min mse_loss mse_loss_backward mv
     native_batch_norm native_batch_norm_backward nll_loss_backward nll_loss_forward roll rsub
     select_backward silu_backward slice_backward softplus stack std sum tril triu upsample_bicubic2d
-    upsample_bilinear2d upsample_nearest1d upsample_nearest2d var_mean zero _index_put_impl
+    upsample_bilinear2d upsample_nearest1d upsample_nearest2d var_mean zero
 """
 NEVER = ("as_strided", "resize", "empty")
 

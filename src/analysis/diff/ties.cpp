@@ -15,7 +15,8 @@ constexpr std::size_t most_seeds = 4;
 void Ties::add(Tie tie) {
   std::vector<NodeId>& holders = by_reference_[tie.reference];
   holders.insert(std::ranges::upper_bound(holders, tie.candidate), tie.candidate);
-  by_candidate_[tie.candidate] = std::make_unique<Tie>(std::move(tie));
+  std::unique_ptr<Tie>& slot = by_candidate_[tie.candidate];
+  slot = std::make_unique<Tie>(std::move(tie));
 }
 
 void Ties::remove(NodeId candidate) {
@@ -28,9 +29,9 @@ Ancestry Ties::ancestry(NodeId candidate, const NodeSet& dropped) const {
   const auto is_tied = [&](NodeId id) { return of(id) != nullptr && !dropped.contains(id); };
   if (!candidate_.has_edges() ||
       (candidate_[candidate].is_leaf && candidate_[candidate].item.id == 0)) {
-    for (NodeId id = candidate;
-         id-- > 0 && found.frontier.size() < most_seeds && id + longest_span > candidate;) {
-      if (is_tied(id)) found.frontier.push_back(id);
+    for (NodeId back = 1;
+         back <= candidate && back < longest_span && found.frontier.size() < most_seeds; ++back) {
+      if (is_tied(candidate - back)) found.frontier.push_back(candidate - back);
     }
   } else {
     NodeSet waiting(candidate_[candidate].inputs.begin(), candidate_[candidate].inputs.end());
@@ -82,8 +83,8 @@ std::vector<NodeId> Ties::neighbourhood(const Ancestry& ancestry) const {
     if (found.size() < largest_neighbourhood && seen.insert(id).second) found.push_back(id);
   };
   const auto add_partners = [&](const std::vector<NodeId>& frontier) {
-    for (std::size_t i = frontier.size(); i-- > 0 && i + most_seeds >= frontier.size();)
-      add(of(frontier[i])->reference);
+    for (std::size_t back = 1; back <= std::min(frontier.size(), most_seeds); ++back)
+      add(of(frontier[frontier.size() - back])->reference);
   };
   add_partners(ancestry.frontier);
   // One pair further back too, in case the nearest is tied to a later op than its own.
