@@ -100,8 +100,7 @@ std::vector<Rule> Rule::parse_file(const std::filesystem::path& path) {
   const std::string contents = read_text_file(path, 1 << 20);
   std::vector<Rule> rules;
   int number = 0;
-  for (const auto piece : std::views::split(contents, '\n')) {
-    std::string_view line(piece.begin(), piece.end());
+  for (std::string_view line : split(contents, '\n')) {
     ++number;
     line = trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
     if (line.empty() || line.starts_with('#')) continue;

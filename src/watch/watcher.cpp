@@ -110,8 +110,8 @@ void Watcher::check_builtins(const Observation& tensor, Track& track,
     track.builtins_holding |= bit;
     if ((held & bit) != 0 && *severity < Severity::error) continue;
     Hit& hit = hits.emplace_back(make_issue(rule.name, *severity, tensor, ""));
-    for (const auto word : std::views::split(rule.statistics, ' ')) {
-      const Statistic& statistic = *find_statistic({word.begin(), word.end()});
+    for (const std::string_view word : split(rule.statistics, ' ')) {
+      const Statistic& statistic = *find_statistic(word);
       hit.actual.push_back({std::string(statistic.name), statistic.measure(tensor, {}, {}).value});
     }
     if (tensor.summary.first_bad >= 0 && is_one_of(rule.name, "nan inf")) {
