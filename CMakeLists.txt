@@ -4,6 +4,8 @@ project(tensorblame VERSION 0.1.0 LANGUAGES CXX)
 option(TENSORBLAME_DEVELOPER "Build the tests and benchmarks, with warnings as errors" OFF)
 set(TENSORBLAME_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
 
+set(TENSORBLAME_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if nvcc is found")
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -15,10 +17,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # GCC 12 sees overlaps that are not there in plain string concatenation, hence -Wno-restrict.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+set(cxx_options -Wall -Wextra -Wno-missing-field-initializers
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> -fno-semantic-interposition
   -fvisibility-inlines-hidden -fno-plt)
-if(TENSORBLAME_DEVELOPER)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+if(TENSORBLAME_DEVELOPER AND NOT DEFINED CMAKE_COMPILE_WARNING_AS_ERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
 if(TENSORBLAME_SANITIZE)
@@ -28,13 +31,14 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
+include(cmake/cuda.cmake)
 
 # Compiled once, for both the shared library and the self-contained executable.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp adapters/ggml/*.cpp adapters/onnx/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$|/ggml/preload.cpp$")
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$|/ggml/preload.cpp$|/cuda/no_backend.cpp$")
 add_library(tensorblame_core OBJECT ${core_sources})
 target_include_directories(tensorblame_core PUBLIC include src)
-target_link_libraries(tensorblame_core PUBLIC tensorblame_dependencies)
+target_link_libraries(tensorblame_core PUBLIC tensorblame_dependencies tensorblame_cuda)
 target_compile_definitions(tensorblame_core PUBLIC TENSORBLAME_VERSION="${PROJECT_VERSION}")
 tensorblame_embed(tensorblame_core replay_worker "${PROJECT_SOURCE_DIR}/src/analysis/diff/replay_worker.py")
 # Neither flag changes a result. They let loops with sqrt and selects vectorise.

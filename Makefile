@@ -1,16 +1,17 @@
 # Every target installs what it needs into .venv. It takes Python 3.10+ and a C++20 compiler.
 PYTHON ?= python3
+CUDA ?= AUTO
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-CPP_FILES = $(shell git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp')
+CPP_FILES = $(shell git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cu' '*.cuh')
 CONFIGURE = cmake -G Ninja -DTENSORBLAME_DEVELOPER=ON -DPython_EXECUTABLE=$(BIN)/python
 
 comma := ,
 build_sanitized = $(BIN)/$(CONFIGURE) -B build/$1 -DTENSORBLAME_SANITIZE=$2 --log-level=WARNING \
   -DCMAKE_CXX_FLAGS_RELEASE=-O1 && $(BIN)/cmake --build build/$1 --target tensorblame_tests
 
-.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format bench
+.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format bench gpu-deps gpu-check
 .NOTPARALLEL:
 
 # Finding the fault is status 1, and here that is success.
@@ -28,7 +29,7 @@ test: .venv/test.installed test-cpp test-sanitizers test-python
 
 install: .venv/demo.installed
 	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=build/dev \
-	  -Ccmake.define.TENSORBLAME_DEVELOPER=ON -Cinstall.strip=false .
+	  -Ccmake.define.TENSORBLAME_DEVELOPER=ON -Ccmake.define.TENSORBLAME_CUDA=$(CUDA) -Cinstall.strip=false .
 
 test-cpp: install
 	$(BIN)/cmake --build build/dev --target tensorblame_tests
@@ -78,3 +79,26 @@ bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/recording.py
 	$(BIN)/python bench/ports.py
+
+gpu-deps: install
+	rm -rf build/gpu-deps
+	$(BIN)/python -m pip download --quiet --python-version 3.10 --only-binary :all: \
+	  -d build/gpu-deps -r requirements/gpu.txt
+	tar -cJf build/gpu-deps/prefix.tar.xz -C build/dev/deps include lib/libz.a
+
+# It uses $(PYTHON)'s own PyTorch and no network. Our files and the build's go into build/gpu.
+gpu-check: export PATH := $(CURDIR)/build/gpu/python/bin:$(PATH)
+gpu-check: export TENSORBLAME_REQUIRE_GPU := 1
+gpu-check:
+	mkdir -p build/gpu/prefix && tar -xf build/gpu-deps/prefix.tar.xz -C build/gpu/prefix
+	$(PYTHON) cmake/layered_venv.py build/gpu/python
+	python -m pip install --quiet --no-index -f build/gpu-deps -r requirements/gpu.txt
+	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=build/gpu/build \
+	  -Ccmake.define.TENSORBLAME_DEVELOPER=ON -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=OFF \
+	  -Ccmake.define.TENSORBLAME_CUDA=ON -Ccmake.define.TENSORBLAME_DEPS_PREFIX=$(CURDIR)/build/gpu/prefix .
+	cmake --build build/gpu/build --target tensorblame_tests
+	build/gpu/build/tests/cpp/tensorblame_tests
+	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
+	  build/gpu/build/tests/cpp/tensorblame_tests --test-case='*many blocks*,*sketch follows*,*tells long*' || exit; done
+	python -m pytest -q tests/gpu
+	python bench/gpu.py

@@ -130,7 +130,8 @@ void Evaluation::read_output(bool whole) {
 void Evaluation::after() {
   op_.duration = now() - op_.start;
   written_ = storage_of(library_, owner_, number_, node_.viewed == nullptr);
-  op_.place.node = node_.viewed == nullptr || *node_.name == '\0' ? written_->name : intern(node_.name);
+  op_.place.node =
+      node_.viewed == nullptr || *node_.name == '\0' ? written_->name : intern(node_.name);
   if (node_.data == nullptr || !library_.is_readable(owner_) ||
       !describe(library_, node_, owner_, *written_, output_)) {
     return recorder::note_unobserved(intern("ggml tensors of a type that cannot be decoded"),

@@ -52,10 +52,14 @@ std::shared_ptr<Storage> storage_of(const Library& library, const Node& owner, s
     afresh = true;
   }
   // The program fills its inputs between evaluations.
-  if (afresh || (storage->buffer.role != Role::weight && !storage->is_written && storage->graph != graph)) {
-    const bool is_weight = is_leaf && (library.usage(owner) == Usage::weights || !library.is_readable(owner));
+  if (afresh ||
+      (storage->buffer.role != Role::weight && !storage->is_written && storage->graph != graph)) {
+    const bool is_weight =
+        is_leaf && (library.usage(owner) == Usage::weights || !library.is_readable(owner));
     // A weight is read only if it leads to a bad value.
-    storage->buffer = {.name = is_leaf ? storage->name : nullptr, .role = is_weight ? Role::weight : Role::activation, .seen = is_weight};
+    storage->buffer = {.name = is_leaf ? storage->name : nullptr,
+                       .role = is_weight ? Role::weight : Role::activation,
+                       .seen = is_weight};
     storage->is_written = storage->holds_bad = storage->was_watched = false;
   }
   storage->graph = graph;

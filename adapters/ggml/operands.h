@@ -17,7 +17,8 @@ struct Storage {
   bool was_watched = false;
   std::uint64_t graph = 0;  ///< The last that used it.
   const Name* name = nullptr;
-  std::array<char, 128> spelling{};  ///< Of the name. Weights flush the caches, so a lookup is slow.
+  std::array<char, 128>
+      spelling{};  ///< Of the name. Weights flush the caches, so a lookup is slow.
   Buffer buffer;
 };
 

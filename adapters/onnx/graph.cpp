@@ -108,7 +108,7 @@ void Graph::record_result(const std::string& name, const View& result, Run& run)
           .outputs = {&output, 1},
           .start = now()};
     recorder::record(op);
-    seen = output;
+    seen = std::move(output);
   }
   recorder::reach(place, seen, Result::host);
 }

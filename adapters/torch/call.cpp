@@ -72,6 +72,14 @@ Access access_of_result(const Operator& op, const at::Tensor& tensor) {
   return holds_nan ? Access::written : Access::allocated;
 }
 
+/// The tensors of one call stay as they are until it returns.
+struct Batch {
+  Batch() { recorder::begin_batch(); }
+  ~Batch() { recorder::end_batch(); }
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+};
+
 }  // namespace
 
 void Call::add_argument(PendingOp& pending, const Parameter& parameter, const c10::IValue& value,
@@ -142,6 +150,8 @@ void Call::end(Values results, bool failed, std::optional<std::uint64_t> ops_bef
   }
   const std::int64_t share =
       duration / std::max<std::int64_t>(static_cast<std::int64_t>(count_), 1);
+  std::optional<Batch> batch;
+  if (count_ > 1) batch.emplace();
   for (std::size_t index = 0; index < count_; ++index) {
     PendingOp& pending = pending_[index];
     const bool is_news = ops_before ? pending.keep_outputs_unwritten_since(*ops_before)

@@ -125,6 +125,7 @@ void tensorblame_save_storage(c10::StorageImpl* storage) {
 
 void tensorblame_send(c10::TensorImpl* tensor) { with_operand(tensor, recorder::send); }
 
+void tensorblame_drain() { if_recording(recorder::drain); }
 void tensorblame_expect_steps() { if_recording(recorder::expect_steps); }
 
 void tensorblame_expect_scaled_gradients() { if_recording(recorder::expect_scaled_gradients); }

@@ -9,6 +9,16 @@
 
 namespace tensorblame::pytorch {
 
+namespace {
+
+/// Attention on a GPU returns its seed on the CPU. Recording that would mean waiting for the
+/// stream.
+bool is_random_state(const Operand& output, const Operand& first) {
+  return !first.view.device.is_cpu() && output.view.device.is_cpu() && !is_float(output.view.dtype);
+}
+
+}  // namespace
+
 std::optional<double> wrapped_number(const at::TensorBase& tensor) {
   if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() || is_wrapper(tensor)) return std::nullopt;
   if (tensor._is_zerotensor() || !tensor.is_cpu()) return 0;
@@ -114,7 +124,7 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
   std::size_t output_count = 0;
   for (const Output& output : written_) {
     Operand& operand = next(outputs_, output_count, output.argument, output.access);
-    if (!resolve(*output.tensor, operand)) {
+    if (!resolve(*output.tensor, operand) || is_random_state(operand, outputs_.front())) {
       --output_count;
     } else if (output.argument.starts_with("running_")) {
       recorder::label(*operand.buffer, Role::statistic, nullptr);
@@ -136,6 +146,9 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
     op.failed = failed;
     op.threads = intra_op_threads();
     recorder::record(op);
+  }
+  for (Operand& output : std::span(outputs_).first(output_count)) {
+    if (output.owner != nullptr) output = {};
   }
   for (Operand& input : op.inputs) {
     if (input.backup.capacity() > 64 << 10) input.backup = std::vector<std::byte>();

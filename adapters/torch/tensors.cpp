@@ -4,6 +4,7 @@
 #include <ATen/SparseTensorImpl.h>
 
 #include <c10/util/flat_hash_map.h>
+#include <dlfcn.h>
 
 #include <array>
 #include <optional>
@@ -58,24 +59,25 @@ class Buffers {
     return *buffers;
   }
 
-  Buffer& of(const at::TensorBase& tensor, c10::StorageImpl* storage) {
+  void attach(const at::TensorBase& tensor, c10::StorageImpl* storage, Operand& operand) {
     std::unique_lock lock(mutex_);
     Entry& entry = find_or_add(storage);
-    if (entry.names_checked == names_version_ || !tensor.requires_grad()) return entry.buffer;
+    entry.attach(operand);
+    if (entry.names_checked == names_version_ || !tensor.requires_grad()) return;
     entry.names_checked = names_version_;
     const auto named = parameter_names_.find(tensor.unsafeGetTensorImpl());
     // A freed parameter's address may now be that of a view, which under no_grad is a leaf too.
-    if (named == parameter_names_.end() || !tensor.is_leaf() || tensor.is_view())
-      return entry.buffer;
+    if (named == parameter_names_.end() || !tensor.is_leaf() || tensor.is_view()) return;
     const Name* name = named->second;
     lock.unlock();
-    recorder::label(entry.buffer, Role::weight, name);
-    return entry.buffer;
+    recorder::label(*operand.buffer, Role::weight, name);
   }
 
-  Buffer* find(c10::StorageImpl* storage) {
+  bool attach_if_known(c10::StorageImpl* storage, Operand& operand) {
     const std::scoped_lock lock(mutex_);
-    return entries_.count(storage) != 0 ? &find_or_add(storage).buffer : nullptr;
+    if (entries_.count(storage) == 0) return false;
+    find_or_add(storage).attach(operand);
+    return true;
   }
 
   void name_parameter(const c10::TensorImpl* tensor, const Name* name) {
@@ -110,6 +112,12 @@ class Buffers {
     bool is_stale = false;
     Buffer buffer;
     std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage;
+    std::shared_ptr<Buffer> on_device;  ///< In place of `buffer`. Queued ops outlive the entry.
+
+    void attach(Operand& operand) {
+      if (on_device != operand.owner) operand.owner = on_device;
+      operand.buffer = on_device != nullptr ? on_device.get() : &buffer;
+    }
   };
 
   Entry& find_or_add(c10::StorageImpl* storage) {
@@ -118,7 +126,8 @@ class Buffers {
     Entry& entry = *found->second;
     if (entry.is_stale) [[unlikely]] {
       entry.is_stale = false;
-      entry.buffer = {.name = entry.buffer.name, .role = entry.buffer.role};
+      Buffer& buffer = entry.on_device != nullptr ? *entry.on_device : entry.buffer;
+      buffer = {.name = buffer.name, .role = buffer.role};
     }
     return entry;
   }
@@ -133,6 +142,7 @@ class Buffers {
     auto strong = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage);
     entry->storage.emplace(strong);
     strong.release();  // Borrowed, as a second strong reference can need the GIL.
+    if (storage->device().is_cuda()) entry->on_device = std::make_shared<Buffer>();
     entries_.emplace(storage, entry);
     young_.push_back(entry);
     return *entry;
@@ -179,6 +189,35 @@ const std::byte* data_of(c10::StorageImpl* storage) {
   return static_cast<const std::byte*>(storage->_mutable_data_ptr_no_checks().get());
 }
 
+/// Through PyTorch's C interface, which spares this adapter CUDA's headers. Null without CUDA.
+auto current_stream_function() {
+  using Function = std::int32_t (*)(std::int32_t device, void** stream);
+  static const auto function = [] {
+    void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<Function>(
+        library != nullptr ? dlsym(library, "aoti_torch_get_current_cuda_stream") : nullptr);
+  }();
+  return function;
+}
+
+/// An op's kernels go on the current stream of its tensors' device, and ours must follow them
+/// there.
+void place_on(c10::Device device, View& view) {
+  view.device = device.is_cuda() ? Device{Device::Kind::cuda, device.index()} : Device{};
+  view.stream = nullptr;
+  if (device.is_cuda()) current_stream_function()(device.index(), &view.stream);
+}
+
+/// Null if tensors on this device can be read now.
+const Name* obstacle_on(c10::Device device) {
+  if (device.is_cpu()) return nullptr;
+  if (!device.is_cuda() || current_stream_function() == nullptr)
+    return intern("tensors on the " + c10::DeviceTypeName(device.type(), true) + " device");
+  View view;
+  place_on(device, view);
+  return recorder::device_obstacle(view);
+}
+
 bool describe_strided(const at::TensorBase& tensor, Operand& operand) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const std::optional<DType> dtype = translate(tensor.scalar_type());
@@ -207,7 +246,8 @@ bool describe_strided(const at::TensorBase& tensor, Operand& operand) {
     if (!is_backed && impl.numel() > 0) return false;
     view.data = is_backed ? operand.base + impl.storage_offset() * size : operand.base;
   }
-  operand.buffer = &Buffers::instance().of(tensor, storage);
+  place_on(tensor.device(), view);
+  Buffers::instance().attach(tensor, storage, operand);
   return true;
 }
 
@@ -221,7 +261,9 @@ bool is_wrapper(const at::TensorBase& tensor) {
 }
 
 Readable describe(const at::TensorBase& tensor, Operand& operand) {
-  if (is_wrapper(tensor) || !tensor.is_cpu() || tensor.is_mkldnn()) return Readable::no;
+  if (is_wrapper(tensor) || tensor.is_mkldnn() ||
+      (!tensor.is_cpu() && obstacle_on(tensor.device()) != nullptr))
+    return Readable::no;
   const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
   if (impl->is_sparse() || impl->is_sparse_compressed()) {
     const at::Tensor values = impl->is_sparse()
@@ -237,10 +279,7 @@ const Name* hidden_tensors() { return intern("fake tensors, or a subclass that h
 
 const Name* unreadable_kind(const at::TensorBase& tensor) {
   if (is_wrapper(tensor)) return hidden_tensors();
-  if (!tensor.is_cpu()) {
-    return intern("tensors on the " + c10::DeviceTypeName(tensor.device().type(), true) +
-                  " device");
-  }
+  if (const Name* obstacle = obstacle_on(tensor.device())) return obstacle;
   if (tensor.is_mkldnn()) return intern("tensors in the mkldnn layout");
   if (!translate(tensor.scalar_type())) {
     return intern(std::string("tensors of type ") + c10::toString(tensor.scalar_type()));
@@ -249,12 +288,14 @@ const Name* unreadable_kind(const at::TensorBase& tensor) {
 }
 
 bool describe(c10::StorageImpl* storage, Operand& operand) {
-  operand.buffer = Buffers::instance().find(storage);
-  if (operand.buffer == nullptr || data_of(storage) == nullptr) return false;
+  if (!Buffers::instance().attach_if_known(storage, operand) || data_of(storage) == nullptr ||
+      obstacle_on(storage->device()) != nullptr)
+    return false;
   const DType dtype = recorder::snapshot(*operand.buffer).dtype;
   operand.base = data_of(storage);
   operand.capacity = static_cast<std::int64_t>(storage->nbytes());
   operand.view = View(operand.base, dtype, {operand.capacity / itemsize(dtype)});
+  place_on(storage->device(), operand.view);
   return true;
 }
 
@@ -275,7 +316,8 @@ bool was_written(const at::TensorBase& tensor, bool allocating_counts) {
   Operand operand;
   if (describe(tensor, operand) == Readable::no) return false;
   const Buffer buffer = recorder::snapshot(*operand.buffer);
-  return buffer.writer.op != 0 && buffer.dtype == operand.view.dtype &&
+  return buffer.writer.op != 0 &&
+         (buffer.dtype == operand.view.dtype || operand.owner != nullptr) &&
          (allocating_counts || !buffer.blank);
 }
 

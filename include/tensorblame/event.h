@@ -55,9 +55,11 @@ struct Buffer {
   bool scratch = false;          ///< An op's own workspace, which may hold anything.
   std::shared_ptr<Taint> taint;  ///< Where its NaN and Inf came from. Null if it has none.
   std::shared_ptr<const Link>
-      decided_by;  ///< The NaN that its finite values were chosen by, if any.
+      decided_by;          ///< The NaN that its finite values were chosen by, if any.
+  ValueId queued_writer;   ///< On a GPU, the last op to write it, which may not be recorded yet.
+  bool is_queued = false;  ///< On a GPU, its summary has been asked for.
   std::shared_ptr<KeptBuffer> kept;
-  std::optional<Summary> whole;  ///< Of all of it, kept for weights and gradients.
+  std::optional<Summary> whole;  ///< Of all of it, kept for weights, gradients, and on a GPU.
 };
 
 enum class Access : std::uint8_t {
@@ -70,6 +72,8 @@ enum class Access : std::uint8_t {
 /// A tensor or a constant that an op reads or writes.
 struct Operand {
   Buffer* buffer = nullptr;  ///< Null for a constant.
+  /// On a GPU, it owns `buffer`: the op is recorded after the allocation may have ended.
+  std::shared_ptr<Buffer> owner;
   View view;
   const std::byte* base = nullptr;  ///< Where the buffer's memory starts.
   std::int64_t capacity = 0;        ///< Its size in bytes.
@@ -81,7 +85,7 @@ struct Operand {
 
   // Set by the recorder.
   Summary summary;                ///< Of an output.
-  bool lost = false;              ///< An updated input whose old values are gone.
+  bool lost = false;              ///< Its values are gone, as those of an updated input may be.
   std::vector<std::byte> backup;  ///< Where `view` points if they were kept.
 };
 

@@ -100,8 +100,19 @@ Host* host();
 /// Call before an op that has an input with `Access::updated`, or that is opaque.
 void prepare(Op& op);
 
-/// Call after every op. It summarises the outputs, follows NaN and Inf, and writes the trace.
+/// Call after every op. It summarises the outputs, follows NaN and Inf, and writes the trace. For
+/// an op that writes only to a GPU, it just starts on that, and the rest is done during later
+/// calls.
 void record(Op& op);
+/// Between these two, no output of a recorded op is freed or overwritten, so that those on a GPU
+/// can share kernels.
+void begin_batch();
+void end_batch() noexcept;
+/// Waits for the GPUs, and records all the ops that are queued.
+void drain();
+/// Whether a view on a GPU can be read now: not with no driver, nor while its stream is captured
+/// into a graph. If not, it returns what to note as unobserved.
+const Name* device_obstacle(const View& view);
 
 /// Records a tensor under a name of its own, and checks the rules on it. `op` made it, if known.
 /// With a summary, the view may have no data.

@@ -17,17 +17,6 @@
 
 namespace tensorblame {
 
-struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda };
-  Kind kind = Kind::cpu;
-  int index = 0;
-
-  /// From "cpu", "cuda" or "cuda:1".
-  static Device parse(std::string_view text);
-  std::string str() const;
-  friend bool operator==(const Device&, const Device&) = default;
-};
-
 enum class Comparison : std::uint8_t { less, less_equal, equal, not_equal, greater_equal, greater };
 
 bool holds(double left, Comparison comparison, double right);
@@ -58,7 +47,8 @@ class Tensor {
   bool is_sparse() const;
   bool is_writable() const;
 
-  Device device() const { return {}; }
+  Device device() const;
+  /// A dense copy, unless it is there already. On a GPU it can be sliced, summarised and compared.
   Tensor to(const Device& device) const;
   Tensor to(std::string_view device) const { return to(Device::parse(device)); }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <ranges>
 
+#include "tensorblame/device.h"
 #include "tensorblame/dims.h"
 #include "tensorblame/dtype.h"
 
@@ -22,6 +23,8 @@ struct View {
   bool byte_swapped = false;  ///< Stored in the opposite byte order to this machine's.
   Dims shape;                 ///< Empty for a scalar.
   Dims strides;               ///< In bytes. They may be negative or zero.
+  Device device;
+  void* stream = nullptr;  ///< On a GPU, the `cudaStream_t` on which its values are ready.
 
   View() = default;
 

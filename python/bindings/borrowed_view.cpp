@@ -60,10 +60,9 @@ int code_of_format(std::string_view format) {
 
 void assign(View& view, const DLTensor& tensor) {
   const DLDeviceType device = tensor.device.device_type;
-  if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
-    throw Error(
-        "the tensor is not in the CPU's memory, and this build reads no other: copy it there");
-  }
+  const bool is_cuda = device == kDLCUDA || device == kDLCUDAManaged;
+  if (!is_cuda && device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost)
+    throw Error("the tensor is neither in the CPU's memory nor on a CUDA device: copy it to one");
   const auto dtype = from_dlpack_type(tensor.dtype.code, tensor.dtype.bits / 8);
   if (!dtype || tensor.dtype.lanes != 1) {
     throw nb::type_error(fmt::format("DLPack type {} with {} bits and {} lanes is not supported",
@@ -75,14 +74,18 @@ void assign(View& view, const DLTensor& tensor) {
   for (std::size_t axis = 0; tensor.strides != nullptr && axis < view.rank(); ++axis) {
     view.strides[axis] = tensor.strides[axis] * itemsize(*dtype);
   }
+  // A producer that is given no stream makes the legacy default stream wait for its values.
+  if (is_cuda) view.device = {Device::Kind::cuda, tensor.device.device_id};
   if (tensor.data == nullptr && view.size() > 0) throw Error("the tensor has no memory behind it");
 }
 
 }  // namespace
 
-BorrowedView::BorrowedView(nb::handle array) {
+BorrowedView::BorrowedView(nb::handle array, OnGpu on_gpu) {
   if (!from_buffer(array) && !from_exchange_api(array) && !from_tensor(array))
     from_description(array);
+  if (on_gpu == OnGpu::copy_to_host && !view_.device.is_cpu())
+    view_ = host_copy_.emplace(Tensor::copy_of(view_)).view();
 }
 
 BorrowedView::~BorrowedView() {
@@ -145,6 +148,10 @@ bool BorrowedView::from_exchange_api(nb::handle array) {
   const nb::object negated = nb::getattr(array, is_negated, nb::none());
   if (!negated.is_none() && negated().is(Py_True)) return false;
   assign(view_, managed->dl_tensor);
+  // This interface does no waiting of its own: the consumer works on the producer's stream.
+  if (!view_.device.is_cpu() && api->current_work_stream(managed->dl_tensor.device.device_type,
+                                                         view_.device.index, &view_.stream) != 0)
+    throw nb::python_error();
   return true;
 }
 

@@ -9,7 +9,9 @@ namespace tensorblame::python {
 /// A view of any Python array, valid for as long as this lives. Create and destroy it with the GIL.
 class BorrowedView {
  public:
-  explicit BorrowedView(nanobind::handle array);
+  enum class OnGpu : std::uint8_t { copy_to_host, stay };
+
+  explicit BorrowedView(nanobind::handle array, OnGpu on_gpu = OnGpu::copy_to_host);
   ~BorrowedView();
   BorrowedView(const BorrowedView&) = delete;
   BorrowedView& operator=(const BorrowedView&) = delete;
@@ -31,6 +33,7 @@ class BorrowedView {
 
   View view_;
   std::optional<Tensor> sparse_;
+  std::optional<Tensor> host_copy_;
   Py_buffer buffer_{};
   nanobind::object owner_;
 };
@@ -39,7 +42,7 @@ class BorrowedView {
 template <class Work>
 auto on_view(const BorrowedView& view, Work work) {
   std::optional<nanobind::gil_scoped_release> released;
-  if (view->size() > 4096) released.emplace();
+  if (view->size() > 4096 || !view->device.is_cpu()) released.emplace();
   return work(*view);
 }
 

@@ -26,8 +26,8 @@ struct ShapedDifference : Difference {
 
 ShapedDifference compare_arrays(nb::handle reference, nb::handle candidate, double rtol,
                                 double atol, unsigned threads) {
-  const BorrowedView left(reference);
-  const BorrowedView right(candidate);
+  const BorrowedView left(reference, BorrowedView::OnGpu::stay);
+  const BorrowedView right(candidate, BorrowedView::OnGpu::stay);
   return on_view(left, [&](const View& /*view*/) {
     const auto left_dense = left.sparse() ? std::optional(left.sparse()->to_dense()) : std::nullopt;
     const auto right_dense =

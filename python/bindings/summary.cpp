@@ -17,7 +17,7 @@ namespace tensorblame::python {
 namespace {
 
 TensorSummary summarize_array(nb::handle array, unsigned threads) {
-  const BorrowedView view(array);
+  const BorrowedView view(array, BorrowedView::OnGpu::stay);
   const Summary summary = on_view(view, [&](const View& dense) {
     return view.sparse() ? view.sparse()->summary({.count = threads})
                          : summarize(dense, {.count = threads});
@@ -27,7 +27,7 @@ TensorSummary summarize_array(nb::handle array, unsigned threads) {
 
 std::vector<double> health_of(nb::handle array, std::string_view mode, std::int64_t tensor_id,
                               std::string_view slots) {
-  const BorrowedView view(array);
+  const BorrowedView view(array, BorrowedView::OnGpu::stay);
   const HealthMode chosen = health_mode_named(mode);
   return on_view(view, [&](const View& dense) {
     return view.sparse() ? health(view.sparse()->summary(), dense.dtype, dense.shape, chosen,

@@ -56,6 +56,8 @@ nb::object item(const Tensor& self, const nb::args& where) {
 }
 
 nb::dict array_interface(const Tensor& self) {
+  if (!self.device().is_cpu())
+    throw Error("the tensor is on " + self.device().str() + ": move it to the cpu first");
   const View& view = self.view();
   nb::dict interface;
   interface["version"] = 3;

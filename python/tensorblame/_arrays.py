@@ -18,6 +18,11 @@ def describe(array: Any) -> object:
     """Return a `Memory`, a sparse `Tensor` or a DLPack capsule."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
+        if array.is_cuda and array.layout == torch.strided and not array.is_nested:
+            with torch.cuda.device(array.device):
+                return array.detach().resolve_neg().resolve_conj().__dlpack__(stream=1)
+        if array.is_cuda and not array.is_nested:
+            array = array.cpu()
         if array.device.type != "cpu" or array.is_mkldnn or array.is_nested:
             raise Error(f"cannot read a {array.layout} tensor on {array.device}")
         if array.layout != torch.strided:
@@ -47,7 +52,7 @@ def describe(array: Any) -> object:
 def to_numpy(tensor: Tensor) -> Any:
     import numpy
 
-    values = numpy.asarray(tensor.to_dense())
+    values = numpy.asarray(tensor.to("cpu").to_dense())
     if values.dtype.kind != "V":
         return values
     if tensor.dtype.endswith("complex32"):

@@ -33,6 +33,7 @@ Summary Debugger::record(std::string_view name, const Tensor& tensor, Role role,
 
 Summary Debugger::record_now(std::string_view name, const View& tensor, Role role,
                              const Location& where, const Tensor* sparse) {
+  if (!tensor.device.is_cpu()) return record_now(name, Tensor::copy_of(tensor).view(), role, where);
   const Summary summary = sparse != nullptr ? sparse->summary() : summarize(tensor);
   const std::string_view scope = current_scope(*this);
   const std::string full_name = scope.empty() ? std::string() : scoped(scope, name);

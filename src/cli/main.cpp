@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/progress.h"
 #include "kernels/cpu/target.h"
+#include "kernels/cuda/device.h"
 #include "report/text.h"
 #include "source/file.h"
 #include "tensorblame/error.h"
@@ -20,8 +21,10 @@ namespace {
 
 int run_command_line(int argc, char** argv) {
   CLI::App app("A numerical debugger for tensor programs.", "tensorblame");
-  app.set_version_flag("--version", fmt::format("tensorblame {}\ncpu: {}", TENSORBLAME_VERSION,
-                                                name(cpu::active_target())));
+  app.set_version_flag("--version", [] {
+    return fmt::format("tensorblame {}\ncpu: {}\ncuda: {}", TENSORBLAME_VERSION,
+                       name(cpu::active_target()), cuda::status());
+  });
   app.footer("Exit status: 0 nothing found, 1 something found, 2 could not do the job.");
   app.get_formatter()->enable_footer_formatting(false);
   app.require_subcommand(0, 1);

@@ -6,7 +6,8 @@
 #include <cmath>
 
 #include "kernels/cpu/difference.h"
-#include "kernels/decode.h"
+#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 #include "kernels/parallel.h"
 #include "tensor/words.h"
 #include "tensorblame/error.h"
@@ -16,7 +17,7 @@ namespace {
 
 /// It holds every 64-bit integer, and the square of every double.
 using Wide = long double;
-using Sums = cpu::PairSums<Wide>;
+using Sums = PairSums<Wide>;
 
 constexpr std::int64_t block = cpu::RunReader::capacity;
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -28,34 +29,13 @@ struct Tally {
   std::int64_t worst = -1;
 
   template <class Number>
-  void append(const cpu::PairSums<Number>& next, std::int64_t different, std::int64_t worst_next) {
+  void append(const PairSums<Number>& next, std::int64_t different, std::int64_t worst_next) {
     if (first_different < 0) first_different = different;
     if (sums.mismatched == 0 && (next.mismatched > 0 || next.max_abs > sums.max_abs))
       worst = worst_next;
-    sums.abs += next.abs;
-    sums.squares += next.squares;
-    sums.reference_squares += next.reference_squares;
-    sums.candidate_squares += next.candidate_squares;
-    sums.max_abs = std::max<Wide>(sums.max_abs, next.max_abs);
-    sums.max_ulp = std::max<Wide>(sums.max_ulp, next.max_ulp);
-    sums.outside += next.outside;
-    sums.mismatched += next.mismatched;
+    sums.add(next);
   }
 };
-
-template <class Number>
-Number distance_between(Number left, Number right) {
-  if (left == right || (std::isnan(left) && std::isnan(right))) return 0;
-  return std::isfinite(left) && std::isfinite(right) ? std::abs(left - right) : infinity;
-}
-
-/// How many of the format's steps a number is from zero.
-Wide rank_in(FloatFormat format, Wide value) {
-  const int least = std::ilogb(format.least_normal);
-  const int exponent = std::abs(value) < format.least_normal ? least : std::ilogb(value);
-  const Wide binades = exponent - least + std::scalbn(std::abs(value), -exponent);
-  return std::copysign(std::scalbn(binades, format.mantissa_bits), value);
-}
 
 std::optional<FloatFormat> coarser_steps(DType a, DType b) {
   if (!is_float(a) && !is_float(b)) return std::nullopt;
@@ -66,6 +46,13 @@ std::optional<FloatFormat> coarser_steps(DType a, DType b) {
 }
 
 bool needs_doubles(DType dtype) { return itemsize(dtype) >= 4 && dtype != DType::float32; }
+
+bool is_long_integer(DType dtype) { return dtype == DType::int64 || dtype == DType::uint64; }
+
+bool may_have_rounded(const PairSums<double>& sums, const View& reference, const View& candidate) {
+  return sums.reference_squares + sums.candidate_squares >= 0x1p106 &&
+         (is_long_integer(reference.dtype) || is_long_integer(candidate.dtype));
+}
 
 class Comparer {
  public:
@@ -85,7 +72,8 @@ class Comparer {
       };
       const auto sums = cpu::compare_block(reference_.read(first, length),
                                            candidate_.read(first, length), length, settings_);
-      sums && !may_have_rounded(*sums) ? append(*sums) : append(sum_slowly(first, length));
+      sums && !may_have_rounded(*sums, *views_[0], *views_[1]) ? append(*sums)
+                                                               : append(sum_slowly(first, length));
     }
     return tally;
   }
@@ -99,7 +87,7 @@ class Comparer {
       if (distance > found.second) found = {position, distance};
       return largest || found.first < 0;
     };
-    if (has_long_integers()) {
+    if (is_long_integer(views_[0]->dtype) || is_long_integer(views_[1]->dtype)) {
       for_each_exactly(first, count, consider);
       return found;
     }
@@ -119,20 +107,9 @@ class Comparer {
   }
 
  private:
-  bool has_long_integers() const {
-    return std::ranges::any_of(views_, [](const View* view) {
-      return view->dtype == DType::int64 || view->dtype == DType::uint64;
-    });
-  }
-
-  bool may_have_rounded(const cpu::PairSums<double>& sums) const {
-    return sums.reference_squares + sums.candidate_squares >= 0x1p106 && has_long_integers();
-  }
-
   static Wide exact_element(const View& view, std::int64_t position) {
     const std::byte* address = view.address(unravel(position, view.shape));
-    if (view.dtype != DType::int64 && view.dtype != DType::uint64)
-      return read_element(view, address);
+    if (!is_long_integer(view.dtype)) return read_element(view, address);
     auto bits = load_unaligned<std::uint64_t>(address);
     if (view.byte_swapped) bits = __builtin_bswap64(bits);
     return view.dtype == DType::int64 ? Wide(static_cast<std::int64_t>(bits)) : Wide(bits);
@@ -157,20 +134,7 @@ class Comparer {
     }
     Sums sums;
     for_each_exactly(first, count, [&](std::int64_t /*position*/, Wide left, Wide right) {
-      const Wide distance = distance_between(left, right);
-      const auto [rtol, atol] = settings_.tolerance;
-      sums.mismatched += std::isinf(distance) ? 1 : 0;
-      sums.outside += std::isinf(distance) || distance > atol + rtol * std::abs(left) ? 1 : 0;
-      if (!std::isfinite(left) || !std::isfinite(right)) return true;
-      sums.abs += distance;
-      sums.squares += distance * distance;
-      sums.reference_squares += left * left;
-      sums.candidate_squares += right * right;
-      sums.max_abs = std::max(sums.max_abs, distance);
-      const auto& steps = settings_.steps;
-      sums.max_ulp =
-          std::max(sums.max_ulp,
-                   steps ? std::abs(rank_in(*steps, left) - rank_in(*steps, right)) : distance);
+      sums.add(sums_of_pair(left, right, settings_.tolerance, settings_.steps));
       return true;
     });
     return sums;
@@ -206,6 +170,31 @@ Difference conclude(const Sums& sums, std::int64_t count) {
   return result;
 }
 
+/// Empty for the views and the values that the kernel's doubles cannot do justice to.
+std::optional<Difference> compare_on_device(const View& reference, const View& candidate,
+                                            Tolerance tolerance) {
+  const auto left = cuda::Plan::in_row_major_order(reference);
+  const auto right = cuda::Plan::in_row_major_order(candidate);
+  if (reference.device != candidate.device || !left || !right) return std::nullopt;
+  if (candidate.stream != reference.stream) cuda::backend().wait(cuda::Stream::of(candidate));
+  const cuda::PairTally tally = cuda::backend().tally(
+      cuda::PairPlan{*left, *right, tolerance, coarser_steps(reference.dtype, candidate.dtype)},
+      cuda::Stream::of(reference));
+  const auto is_faint = [](double magnitude) { return magnitude > 0 && magnitude < 0x1p-480; };
+  const PairSums<double>& sums = tally.sums;
+  if (!std::isfinite(sums.squares + sums.reference_squares + sums.candidate_squares) ||
+      is_faint(sums.max_abs) || is_faint(tally.largest) ||
+      may_have_rounded(sums, reference, candidate))
+    return std::nullopt;
+  Sums wide;
+  wide.add(sums);
+  Difference result = conclude(wide, reference.size());
+  if (tally.worst > 0)
+    std::tie(result.first, result.max_abs_at, result.max_abs) =
+        std::tie(tally.first, tally.worst_at, tally.worst);
+  return result;
+}
+
 }  // namespace
 
 Difference compare(const View& reference, const View& candidate, Tolerance tolerance,
@@ -229,6 +218,16 @@ Difference compare(const View& reference, const View& candidate, Tolerance toler
   }
 
   const IeeeScope ieee;
+  if (!reference.device.is_cpu() || !candidate.device.is_cpu()) {
+    if (const auto result = compare_on_device(reference, candidate, tolerance)) return *result;
+    const auto copy_of = [](const View& view) {
+      return view.device.is_cpu() ? std::nullopt : std::make_optional<cuda::HostCopy>(view);
+    };
+    const auto left = copy_of(reference);
+    const auto right = copy_of(candidate);
+    return compare(left ? left->view : reference, right ? right->view : candidate, tolerance,
+                   threads);
+  }
   Comparer comparer(reference, candidate, tolerance);
   Tally total;
   if (size <= Parts::granule) {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "kernels/cuda/device.h"
 #include "kernels/decode.h"
 #include "tensorblame/error.h"
 #include "tensorblame/summary.h"
@@ -88,6 +89,7 @@ std::span<const double> DoubleReader::next() {
 }
 
 void copy_dense(const View& view, std::byte* target) {
+  if (!view.device.is_cpu()) return copy_dense(cuda::HostCopy(view).view, target);
   if (view.size() > 0) Layout(view, Layout::Order::row_major).gather(0, view.size(), target);
 }
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "kernels/cuda/device.h"
+
 namespace tensorblame {
 namespace {
 
@@ -42,6 +44,13 @@ void swap_bytes(std::byte* elements, std::int64_t count, DType dtype) {
 
 double read_element(const View& view, const std::byte* address) {
   std::array<std::byte, itemsize(DType::complex128)> native{};
+  if (!view.device.is_cpu()) {
+    View element = view;
+    element.data = address;
+    element.shape = element.strides = {};
+    const cuda::HostCopy copy(element);
+    return read_element(copy.view, copy.view.bytes());
+  }
   if (view.byte_swapped) {
     std::memcpy(native.data(), address, itemsize(view.dtype));
     swap_bytes(native.data(), 1, view.dtype);

@@ -9,14 +9,15 @@
 #include <cstring>
 #include <limits>
 
+#include "kernels/host_device.h"
 #include "tensorblame/view.h"
 
 namespace tensorblame {
 
 template <class T>
-inline T load_unaligned(const std::byte* address) {
+TENSORBLAME_SHARED inline T load_unaligned(const std::byte* address) {
   T value;
-  std::memcpy(&value, address, sizeof value);
+  std::memcpy(static_cast<void*>(&value), address, sizeof value);
   return value;
 }
 
@@ -24,19 +25,21 @@ inline T load_unaligned(const std::byte* address) {
 template <class Stored, class Number>
 struct PlainDecoder {
   static constexpr int size = sizeof(Stored);
-  Number operator()(const std::byte* at) const {
+  TENSORBLAME_SHARED Number operator()(const std::byte* at) const {
     return static_cast<Number>(load_unaligned<Stored>(at));
   }
 };
 
 struct BoolDecoder {
   static constexpr int size = 1;
-  float operator()(const std::byte* at) const { return *at != std::byte{0} ? 1.0F : 0.0F; }
+  TENSORBLAME_SHARED float operator()(const std::byte* at) const {
+    return *at != std::byte{0} ? 1.0F : 0.0F;
+  }
 };
 
 struct BFloat16Decoder {
   static constexpr int size = 2;
-  float operator()(const std::byte* at) const {
+  TENSORBLAME_SHARED float operator()(const std::byte* at) const {
     return std::bit_cast<float>(std::uint32_t{load_unaligned<std::uint16_t>(at)} << 16);
   }
 };
@@ -55,7 +58,7 @@ struct MinifloatDecoder {
   std::int32_t sign_bit = 1 << (8 * size - 1);
   float lowest_value = 0;  ///< What all-zero bits mean. Only e8m0 has no zero.
 
-  float operator()(const std::byte* at) const {
+  TENSORBLAME_SHARED float operator()(const std::byte* at) const {
     const std::int32_t bits = load_unaligned<Bits>(at);
     const std::int32_t magnitude = bits & ~sign_bit;
     const auto normal =
@@ -70,7 +73,7 @@ struct MinifloatDecoder {
   }
 };
 
-inline constexpr MinifloatDecoder<std::uint16_t> float16_decoder{10, 15, 0x7c00, 0x7c01};
+constexpr MinifloatDecoder<std::uint16_t> float16_decoder() { return {10, 15, 0x7c00, 0x7c01}; }
 
 constexpr MinifloatDecoder<std::uint8_t> float8_decoder(DType dtype) {
   using enum DType;
@@ -107,7 +110,7 @@ struct ModulusDecoder {
   static constexpr int size = 2 * PartDecoder::size;
   PartDecoder part;
 
-  double operator()(const std::byte* at) const {
+  TENSORBLAME_SHARED double operator()(const std::byte* at) const {
     const double re = std::abs(static_cast<double>(part(at)));
     const double im = std::abs(static_cast<double>(part(at + PartDecoder::size)));
     if constexpr (PartDecoder::size < 8) {
@@ -125,12 +128,13 @@ struct ModulusDecoder {
 
 /// Calls `use` with the dtype's decoder, which yields float where that is exact, else double.
 template <class Use>
-[[gnu::always_inline]] inline decltype(auto) with_decoder(DType dtype, Use&& use) {
+[[gnu::always_inline]] TENSORBLAME_SHARED inline decltype(auto) with_decoder(DType dtype,
+                                                                             Use&& use) {
   using enum DType;
   switch (dtype) {
     case float64: return use(PlainDecoder<double, double>{});
     case float32: return use(PlainDecoder<float, float>{});
-    case float16: return use(float16_decoder);
+    case float16: return use(float16_decoder());
     case bfloat16: return use(BFloat16Decoder{});
     case int8: return use(PlainDecoder<std::int8_t, float>{});
     case int16: return use(PlainDecoder<std::int16_t, float>{});
@@ -143,7 +147,7 @@ template <class Use>
     case boolean: return use(BoolDecoder{});
     case complex128: return use(ModulusDecoder<PlainDecoder<double, double>>{});
     case complex64: return use(ModulusDecoder<PlainDecoder<float, float>>{});
-    case complex32: return use(ModulusDecoder<MinifloatDecoder<std::uint16_t>>{float16_decoder});
+    case complex32: return use(ModulusDecoder<MinifloatDecoder<std::uint16_t>>{float16_decoder()});
     case bcomplex32: return use(ModulusDecoder<BFloat16Decoder>{});
     default: return use(float8_decoder(dtype));
   }

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/decode.h"
+#include "tensorblame/error.h"
 
 namespace tensorblame {
 namespace {
@@ -41,6 +42,8 @@ View in_memory_order(const View& view) {
 
 Layout::Layout(const View& view, Order order)
     : origin_(view.bytes()), dtype_(view.dtype), byte_swapped_(view.byte_swapped) {
+  if (!view.device.is_cpu())
+    throw Error("this needs the tensor on the CPU, and it is on " + view.device.str());
   for (std::size_t i = view.rank(); i-- > 0;) {
     Axis axis{view.shape[i], view.strides[i]};
     if (axis.extent == 1) continue;

@@ -20,7 +20,7 @@ T field(Block at) {
   return load_unaligned<T>(reinterpret_cast<const std::byte*>(at));
 }
 
-float half(Block at) { return float16_decoder(reinterpret_cast<const std::byte*>(at)); }
+float half(Block at) { return float16_decoder()(reinterpret_cast<const std::byte*>(at)); }
 
 /// Field `index` of an array of `Bits`-bit fields, lowest bits first.
 template <int Bits>
@@ -271,7 +271,7 @@ void decode_iq1_m(Block block, Weights out) {
   const auto scales = field<std::array<std::uint16_t, 4>>(block + 48);
   std::uint16_t bits = 0;
   for (int i = 0; i < 4; ++i) bits |= scales[i] >> 12 << 4 * i;
-  const float scale = float16_decoder(reinterpret_cast<const std::byte*>(&bits));
+  const float scale = float16_decoder()(reinterpret_cast<const std::byte*>(&bits));
   for (int run = 0; run < 32; ++run) {
     const int extra = packed<4>(block + 32, run);
     put_run(out + 8 * run, iq1_s_book[block[run] | (extra & 7) << 8],

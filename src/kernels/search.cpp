@@ -36,7 +36,8 @@ struct Search {
     const std::int64_t size = view.size();
     if (view.rank() > 1 && view.is_dense()) {
       View flat(view.data, view.dtype, {size});
-      flat.byte_swapped = view.byte_swapped;
+      std::tie(flat.byte_swapped, flat.device, flat.stream) =
+          std::tie(view.byte_swapped, view.device, view.stream);
       return descend(flat, first_position);
     }
     if (size <= leaf_size) return leaf(view, size, first_position);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/cpu/buckets.h"
+#include "kernels/cuda/device.h"
 #include "kernels/parallel.h"
 
 namespace tensorblame {
@@ -11,6 +12,7 @@ namespace tensorblame {
 Sketch sketch(const View& view, Threads threads) {
   const std::int64_t size = view.size();
   if (size == 0) return {};
+  if (!view.device.is_cpu()) return cuda::sketch(view);
   const Parts parts(size);
   std::vector<cpu::Buckets> sums(parts.count());
   parallel_for(threads, size * itemsize(view.dtype), parts.count(), [&](std::int64_t part) {

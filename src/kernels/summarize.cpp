@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/cpu/scan.h"
+#include "kernels/cuda/device.h"
 #include "kernels/decode.h"
 #include "kernels/float_mode.h"
 #include "kernels/layout.h"
@@ -53,6 +54,7 @@ Summary summarize_unlocated(const View& view, Threads threads) {
   const std::int64_t size = view.size();
   if (size == 0) return {};
   const IeeeScope ieee;
+  if (!view.device.is_cpu()) return cuda::summarize(view);
   if (size == 1) return Summary::of(read_element(view, view.bytes()));
 
   const bool dense = view.is_dense();
@@ -73,7 +75,8 @@ Summary summarize_unlocated(const View& view, Threads threads) {
 
 Summary summarize(const View& view, Threads threads) {
   Summary summary = summarize_unlocated(view, threads);
-  if (summary.first_bad >= 0) summary.first_bad = find_first(view, any_kind, summary.first_bad);
+  if (summary.first_bad >= 0 && view.device.is_cpu())
+    summary.first_bad = find_first(view, any_kind, summary.first_bad);
   return summary;
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "kernels/convert.h"
+#include "kernels/cuda/device.h"
 #include "kernels/decode.h"
 #include "owned/tensor_state.h"
 
@@ -71,10 +72,21 @@ std::int64_t Tensor::nbytes() const {
   return state_->view.size() * (itemsize(dtype()) + (is_sparse() ? itemsize(DType::int64) : 0));
 }
 
+Device Tensor::device() const { return state_->view.device; }
+
 Tensor Tensor::to(const Device& target) const {
   if (target == device()) return *this;
-  throw Error(fmt::format("cannot move a tensor to {}: this build of tensorblame has no CUDA",
-                          target.str()));
+  Tensor on_host = copy_of(to_dense().view());
+  if (target.is_cpu()) return on_host;
+  try {
+    const auto memory =
+        cuda::upload({on_host.view().bytes(), static_cast<std::size_t>(on_host.nbytes())}, target);
+    View moved(memory.get(), dtype(), shape());
+    moved.device = target;
+    return borrow(moved, memory);
+  } catch (const Error& error) {
+    throw Error(fmt::format("cannot move a tensor to {}: {}", target.str(), error.what()));
+  }
 }
 
 const View& Tensor::view() const {
@@ -85,13 +97,13 @@ const View& Tensor::view() const {
 Tensor Tensor::clone() const {
   Tensor copy = copy_of(state_->view);
   copy.state_->sparse = state_->sparse;
-  return copy;
+  return copy.to(device());
 }
 
 std::vector<float> Tensor::to_float32() const {
   std::vector<float> values;
   values.reserve(size());
-  for_each_value(to_dense().view(),
+  for_each_value(to(Device()).to_dense().view(),
                  [&](double value) { values.push_back(static_cast<float>(value)); });
   return values;
 }
@@ -126,8 +138,11 @@ std::variant<std::int64_t, std::uint64_t, double> Tensor::exact_item(const Dims&
   if (is_complex(dtype())) throw Error("item reads real numbers, and this tensor is complex");
   const std::byte* address = find(index);
   if (address == nullptr || (dtype() != DType::int64 && dtype() != DType::uint64)) return at(index);
-  auto bits = load_unaligned<std::uint64_t>(address);
-  if (state_->view.byte_swapped) bits = __builtin_bswap64(bits);
+  View element = state_->view;
+  element.data = address;
+  element.shape = element.strides = {};
+  std::uint64_t bits = 0;
+  copy_dense(element, reinterpret_cast<std::byte*>(&bits));
   if (dtype() == DType::uint64) return bits;
   return static_cast<std::int64_t>(bits);
 }
@@ -138,6 +153,7 @@ void Tensor::reject_item(const Dims& index, DType wanted) const {
 }
 
 void Tensor::require_writable() const {
+  if (!device().is_cpu()) throw Error("a tensor on a GPU cannot be written: move it to the cpu");
   if (!is_writable()) throw Error("this tensor is sparse or borrowed: write to to_dense().clone()");
 }
 

@@ -79,7 +79,7 @@ void Keeper::add_contents(const View& view, Threads threads, KeptTensor& kept,
   }
   // As it lies in memory if that has no gaps, so that a weight and its transpose are stored once.
   const View stored = in_memory_order(view);
-  const bool in_place = stored.is_dense() && !view.byte_swapped;
+  const bool in_place = stored.is_dense() && !view.byte_swapped && view.device.is_cpu();
   const std::optional<Tensor> copy = in_place ? std::nullopt : std::optional(Tensor::copy_of(view));
   const View& source = copy ? copy->view() : stored;
   kept.blob = writer.store({source.bytes(), std::size_t(source.size() * itemsize(view.dtype))});
@@ -141,7 +141,9 @@ void Keeper::keep(const Op& op, const StoredOp& stored, StreamWriter& writer) {
     KeptTensor kept = describe(output);
     add_contents(output.view, op.threads, kept, writer);
     write(kept, false, slot);
-    if (level_ == Level::values && fills_buffer(output) && in_memory_order(output.view).is_dense())
+    if (level_ == Level::values && fills_buffer(output) &&
+        (output.view.is_dense() ||
+         (output.view.device.is_cpu() && in_memory_order(output.view).is_dense())))
       state_of(*output.buffer) = {id_, {op.index, slot}, output.view.dtype};
   }
 }

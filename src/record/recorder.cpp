@@ -7,8 +7,12 @@
 
 #include "analysis/blame/op_type.h"
 #include "analysis/blame/tracker.h"
+#include "kernels/cuda/backend.h"
+#include "kernels/cuda/device.h"
 #include "kernels/float_mode.h"
 #include "record/alarm.h"
+#include "record/device_operands.h"
+#include "record/device_queue.h"
 #include "record/environment.h"
 #include "record/recording.h"
 #include "record/weight_samples.h"
@@ -38,6 +42,16 @@ std::uint32_t thread_number() {
   return number;
 }
 
+/// An update written by hand has no optimizer around it, but it reads what backward wrote.
+bool is_manual_update(const Op& op) {
+  return op.outside_autograd && op.place.phase == Phase::forward &&
+         std::ranges::any_of(op.inputs, [](const Operand& input) {
+           const Buffer* buffer = input.buffer;
+           return buffer != nullptr && buffer->role != Role::weight &&
+                  (buffer->phase == Phase::backward || buffer->phase == Phase::optimizer);
+         });
+}
+
 /// Everything that the mutex guards. Tensors are summarised before it is taken.
 struct State : Tracker::Listener {
   std::list<Recording> recordings;
@@ -48,6 +62,7 @@ struct State : Tracker::Listener {
   StoredOp stored;
   WeightSamples samples;
   GrowthDetector growth;
+  DeviceQueue queue;
 
   void born(const Origin& origin) override {
     for (Recording& recording : recordings) recording.casebook().born(origin);
@@ -69,6 +84,7 @@ struct State : Tracker::Listener {
   }
 
   void add_recording(const Settings& settings) {
+    queue.retry();
     recordings.emplace_back(settings, ops);
     if (settings.level == Level::values) detail::keeps_values = true;
     if (has_steps) recordings.back().set_flag(&Progress::has_steps);
@@ -109,17 +125,18 @@ struct State : Tracker::Listener {
 
   /// A forked child leaves its parent's streams alone, and starts its own.
   void restart_in_child() {
+    queue.abandon();
     for (const Recording& inherited : std::exchange(recordings, {})) {
       add_recording(inherited.settings());
     }
   }
 
-  void store(const Op& op) {
+  void store(const Op& op, std::uint32_t thread) {
     stored.index = op.index;
     stored.name = op.type->name;
     stored.place = op.place;
     stored.step = op.step;
-    stored.thread = thread_number();
+    stored.thread = thread;
     stored.duration = op.duration;
     stored.failed = op.failed;
     stored.inputs.clear();
@@ -139,6 +156,35 @@ struct State : Tracker::Listener {
     }
     for (Recording& recording : recordings) recording.write(stored, op);
   }
+
+  /// Once the op has its index and its outputs have their summaries.
+  void finish_op(Op& op, std::uint32_t thread) {
+    if (is_manual_update(op)) op.place.phase = Phase::optimizer;
+    store(op, thread);
+    const auto is_bad = [](const Operand& output) { return output.summary.non_finite() > 0; };
+    const bool has_bad = std::ranges::any_of(op.outputs, is_bad);
+    for (Operand& input : op.inputs) {
+      if (is_on_device(input))
+        bring_or_lose(input, has_bad || (op.outputs.empty() && input.buffer->taint != nullptr));
+    }
+    for (Operand& output : op.outputs) {
+      if (is_on_device(output)) bring_or_lose(output, is_bad(output));
+    }
+    tracker.observe(op);
+    for (std::uint32_t slot = 0; slot < op.outputs.size(); ++slot) {
+      const Operand& output = op.outputs[slot];
+      Buffer& buffer = *output.buffer;
+      buffer.writer = {op.index, slot};
+      buffer.phase = op.place.phase;
+      buffer.dtype = output.view.dtype;
+      if (buffer.role == Role::weight || buffer.phase != Phase::forward ||
+          output.owner != nullptr) {
+        buffer.whole.reset();
+        if (output.access != Access::allocated && fills_buffer(output))
+          buffer.whole = output.summary;
+      }
+    }
+  }
 };
 
 /// Locks the state for a scope.
@@ -146,6 +192,36 @@ class Locked {
  public:
   Locked() : state_(instance()), lock_(fork_safe_mutex<State>()) {}
   State* operator->() const { return &state_; }
+
+  /// Records the queued ops that are ready, or with `wait`, as many of them as `enough` asks for.
+  void drain(bool wait, const std::function<bool()>& enough = {}) {
+    if (state_.queue.empty()) [[likely]] {
+      return;
+    }
+    try {
+      while (!(enough && enough())) {
+        std::optional<QueuedOp> next = state_.queue.pop(wait);
+        if (!next) return;
+        state_.finish_op(next->op, next->thread);
+      }
+    } catch (const Error& error) {
+      state_.queue.abandon();
+      const Name* what = intern(std::string("the last ops on a GPU, after ") + error.what());
+      for (Recording& recording : state_.recordings) recording.note_unobserved(what, nullptr);
+    }
+  }
+
+  void enqueue(Op& op) {
+    drain(true, [&] { return state_.queue.has_room_for(op); });
+    op.index = ++state_.ops;
+    op.step = state_.step;
+    state_.queue.push(op, thread_number());
+    for (std::uint32_t slot = 0; slot < op.outputs.size(); ++slot) {
+      op.outputs[slot].buffer->is_queued = true;
+      if (op.outputs[slot].access != Access::allocated)
+        op.outputs[slot].buffer->queued_writer = {op.index, slot};
+    }
+  }
 
   /// Ends the scope early, and acts on any fault or hit. That may run a debugger for any time.
   void unlock_and_respond(const Site* site, std::span<const Operand> inputs,
@@ -173,14 +249,44 @@ class Locked {
   IeeeScope ieee_;
 };
 
-/// An update written by hand has no optimizer around it, but it reads what backward wrote.
-bool is_manual_update(const Op& op) {
-  return op.outside_autograd && op.place.phase == Phase::forward &&
-         std::ranges::any_of(op.inputs, [](const Operand& input) {
-           const Buffer* buffer = input.buffer;
-           return buffer != nullptr && buffer->role != Role::weight &&
-                  (buffer->phase == Phase::backward || buffer->phase == Phase::optimizer);
-         });
+/// Values and sketches are read op by op, and so is what goes to the host. Those wait for the
+/// stream.
+bool try_to_enqueue(Op& op) {
+  static const OpType* const import = op_type("input");
+  Locked state;
+  const auto keeps_more = [](const Recording& recording) {
+    return recording.settings().level != Level::stats;
+  };
+  if (!writes_to_one_stream(op) || std::ranges::any_of(state->recordings, keeps_more)) {
+    state.drain(true);
+    return false;
+  }
+  op.step = state->step;
+  for (const Operand& input : op.inputs) {
+    if (input.buffer == nullptr || input.lost) continue;
+    if (!is_on_device(input)) {
+      state->tracker.inspect(op, input);
+    } else if (!input.buffer->is_queued && !input.buffer->seen &&
+               can_be_non_finite(input.view.dtype)) {
+      Operand found = input;
+      found.access = Access::written;
+      Op arrival{.type = import, .place = op.place, .outputs = {&found, 1}, .start = op.start};
+      state.enqueue(arrival);
+    }
+  }
+  state.enqueue(op);
+  state.drain(false);
+  state.unlock_and_respond(op.place.site, {});
+  return true;
+}
+
+/// For an event that reads the tensor now. The result may have no values.
+Operand settled(Locked& state, Operand tensor) {
+  if (!is_on_device(tensor)) return tensor;
+  state.drain(true);
+  const Buffer& buffer = *tensor.buffer;
+  bring_or_lose(tensor, buffer.taint != nullptr || !buffer.seen);
+  return tensor;
 }
 
 }  // namespace
@@ -196,13 +302,16 @@ void start(const Settings& settings) {
 
 void finish(const std::filesystem::path& trace) {
   if (const auto callback = finishing_callback.load()) callback();
-  Locked()->finish_if(
-      [&](const Recording& recording) { return recording.settings().trace == trace; });
+  Locked state;
+  state.drain(true);
+  state->finish_if([&](const Recording& recording) { return recording.settings().trace == trace; });
 }
 
 void finish_all() {
   if (const auto callback = finishing_callback.load()) callback();
-  Locked()->finish_if([](const Recording& /*recording*/) { return true; });
+  Locked state;
+  state.drain(true);
+  state->finish_if([](const Recording& /*recording*/) { return true; });
 }
 
 void before_finishing(void (*callback)()) { finishing_callback = callback; }
@@ -233,10 +342,16 @@ void prepare(Op& op) {
   op.index = state->ops + 1;
   op.step = state->step;
   for (Recording& recording : state->recordings) recording.prepare(op);
+  for (Operand& input : op.inputs)
+    input.lost |= is_on_device(input) && (input.access == Access::updated || is_opaque(*op.type));
   state->tracker.prepare(op);
 }
 
 void record(Op& op) {
+  if (touches_device(op)) [[unlikely]] {
+    if (try_to_enqueue(op)) return;
+    wait_for_inputs(op);
+  }
   for (Operand& output : op.outputs) {
     if (op.is_summarized) break;
     output.summary =
@@ -245,21 +360,32 @@ void record(Op& op) {
   Locked state;
   op.index = ++state->ops;
   op.step = state->step;
-  if (is_manual_update(op)) op.place.phase = Phase::optimizer;
-  state->store(op);
-  state->tracker.observe(op);
-  for (std::uint32_t slot = 0; slot < op.outputs.size(); ++slot) {
-    Buffer& buffer = *op.outputs[slot].buffer;
-    buffer.writer = {op.index, slot};
-    buffer.phase = op.place.phase;
-    buffer.dtype = op.outputs[slot].view.dtype;
-    if (buffer.role == Role::weight || buffer.phase != Phase::forward) {
-      const Operand& output = op.outputs[slot];
-      buffer.whole.reset();
-      if (output.access != Access::allocated && fills_buffer(output)) buffer.whole = output.summary;
-    }
-  }
+  state->finish_op(op, thread_number());
   state.unlock_and_respond(op.place.site, op.inputs, op.outputs);
+}
+
+void begin_batch() { Locked()->queue.begin_batch(); }
+void end_batch() noexcept {
+  try {
+    Locked()->queue.end_batch();
+  } catch (const Error&) {
+    drain();  // It fails likewise, and says what was lost.
+  }
+}
+
+void drain() {
+  Locked state;
+  state.drain(true);
+  state.unlock_and_respond(nullptr, {});
+}
+
+const Name* device_obstacle(const View& view) {
+  try {
+    if (!cuda::backend().is_capturing(cuda::Stream::of(view))) return nullptr;
+    return intern("ops that are captured into a CUDA graph");
+  } catch (const Error& error) {
+    return intern(std::string("tensors on the cuda device: ") + error.what());
+  }
 }
 
 void observe(const Name* name, Role role, const View& tensor, const Place& place,
@@ -270,7 +396,8 @@ void observe(const Name* name, Role role, const View& tensor, const Place& place
   Locked state;
   stored.index = ++state->ops;
   stored.step = state->step;
-  if (role == Role::weight && tensor.data != nullptr) state->samples.measure(tensor, stored);
+  if (role == Role::weight && tensor.data != nullptr && tensor.device.is_cpu())
+    state->samples.measure(tensor, stored);
   for (Recording& recording : state->recordings) recording.write(stored, tensor);
   const Operand named{.view = tensor, .argument = name->text};
   state.unlock_and_respond(place.site, {}, {&named, 1});
@@ -309,11 +436,14 @@ void reach(const Place& place, const Operand& tensor, Result result, const Name*
   static const OpType* const input = op_type("input");
   Locked state;
   const Op op{.type = input, .place = place, .index = state->ops, .step = state->step};
-  state->tracker.reach(op, tensor, result, by);
+  state->tracker.reach(op, settled(state, tensor), result, by);
   state.unlock_and_respond(place.site, {}, {&tensor, 1});
 }
 
-void send(const Operand& tensor) { Locked()->tracker.send(tensor); }
+void send(const Operand& tensor) {
+  Locked state;
+  if (const Operand here = settled(state, tensor); !here.lost) state->tracker.send(here);
+}
 
 void label(Buffer& buffer, Role role, const Name* name) {
   const Locked state;
@@ -345,13 +475,22 @@ void complete_step(std::int64_t live_bytes) {
 
 void expect_scaled_gradients() { Locked()->tracker.expect_scaled_gradients(); }
 
-bool take_bad_update() { return Locked()->tracker.take_bad_update(); }
+bool take_bad_update() {
+  drain();
+  return Locked()->tracker.take_bad_update();
+}
 
 std::uint64_t latest_op() { return Locked()->ops; }
 
 Buffer snapshot(const Buffer& buffer) {
   const Locked state;
-  return buffer;
+  Buffer copy = buffer;
+  if (buffer.queued_writer.op > buffer.writer.op) {
+    copy.writer = buffer.queued_writer;
+    copy.blank = false;
+    copy.whole.reset();
+  }
+  return copy;
 }
 
 }  // namespace recorder

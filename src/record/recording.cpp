@@ -98,10 +98,10 @@ void Recording::watch(std::string_view name, const StoredOutput& value, const Vi
   std::vector<Hit> hits;
   if (watcher_.matches(name)) {
     const Site where = site != nullptr ? *site : Site{};
-    watcher_.check(
-        {name, value.dtype, value.shape, value.summary, values.data != nullptr ? &values : nullptr,
-         role, step, text_of(op), text_of(where.file), where.line},
-        hits);
+    watcher_.check({name, value.dtype, value.shape, value.summary,
+                    values.data != nullptr && values.device.is_cpu() ? &values : nullptr, role,
+                    step, text_of(op), text_of(where.file), where.line},
+                   hits);
   }
   for (const Hit& hit : hits) note_hit(hit);
   if (std::has_single_bit(++tensors_watched_)) write_rule_statuses();

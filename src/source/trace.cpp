@@ -90,7 +90,7 @@ std::uint64_t Stream::count_ops() const {
   const auto numbers = list_segments(folder, "ops");
   std::uint64_t last_index = 0;
   for (std::size_t i = numbers.size(); i-- > 0 && last_index == 0;) {
-    const auto note = [&](const auto& record) { last_index = record.index; };
+    const auto note = [&](const auto& record) { last_index = std::max(last_index, record.index); };
     read_ops(*this, numbers[i], i + 1 == numbers.size(), {note, note});
   }
   return last_index - std::min(last_index, start.ops_before);

@@ -57,6 +57,7 @@ class StreamReader {
     const bool is_forward = op.place.phase == Phase::forward;
     leave_modules(is_forward ? text_of(op.place.module) : "");
     std::vector<std::uint64_t> inputs;
+    inputs.reserve(op.inputs.size());
     for (const ValueId input : op.inputs) inputs.push_back(id_of(input));
     const std::vector<Read> reads = kept_.reads(op.index, inputs, [&](Item& input) {
       std::tie(input.step, input.rank) = std::tie(op.step, stream_.start.rank);

@@ -2,7 +2,8 @@
 
 #include <charconv>
 
-#include "tensorblame/tensor.h"
+#include "tensorblame/device.h"
+#include "tensorblame/error.h"
 
 namespace tensorblame {
 

@@ -1,12 +1,12 @@
-// `compare` and `sketch` on every SIMD target that this CPU has, against their plain definitions.
+// `compare` and `sketch` on every back end, against their plain definitions.
 #include "tensorblame/compare.h"
 
 #include <doctest/doctest.h>
 
 #include <random>
 
+#include "backends.h"
 #include "kernels/convert.h"
-#include "kernels/cpu/target.h"
 #include "kernels/sketch.h"
 #include "tensorblame/tensor.h"
 
@@ -15,14 +15,6 @@ using namespace tensorblame;
 namespace {
 
 constexpr double inf = std::numeric_limits<double>::infinity();
-
-void on_each_target(auto check) {
-  for (const cpu::Target target : cpu::supported_targets()) {
-    cpu::use_target(target);
-    CAPTURE(name(target));
-    check();
-  }
-}
 
 Tensor tensor_of(const std::vector<double>& values, DType dtype) {
   Tensor tensor(dtype, {std::ssize(values)});
@@ -55,8 +47,8 @@ void check_against_definition(const Tensor& a, const Tensor& b) {
   const auto near = [](long double value) {
     return doctest::Approx(static_cast<double>(value)).epsilon(1e-5).scale(0);
   };
-  on_each_target([&] {
-    const Difference got = compare(a.view(), b.view());
+  on_each_backend([&](Placer& place) {
+    const Difference got = compare(place(a.view()), place(b.view()));
     CHECK(got.first == first);
     if (first < 0) return;
     CHECK(got.max_abs == near(largest));
@@ -97,11 +89,12 @@ TEST_CASE("compare keeps its accuracy where squares overflow or vanish") {
 }
 
 TEST_CASE("compare counts steps of the coarser dtype, through zero and the subnormals") {
-  const auto steps = [](double x, DType left, double y, DType right) {
-    return compare(tensor_of({x}, left).view(), tensor_of({y}, right).view()).max_ulp;
-  };
   using enum DType;
-  on_each_target([&] {
+  on_each_backend([&](Placer& place) {
+    const auto steps = [&](double x, DType left, double y, DType right) {
+      return compare(place(tensor_of({x}, left).view()), place(tensor_of({y}, right).view()))
+          .max_ulp;
+    };
     CHECK(steps(1, float32, 1 + 0x1p-22, float32) == 2);
     CHECK(steps(1 - 0x1p-11, float16, 1 + 0x1p-10, float32) == 2);
     CHECK(steps(-0x1p-24, float16, 3 * 0x1p-24, float16) == 4);
@@ -114,14 +107,14 @@ TEST_CASE("compare counts steps of the coarser dtype, through zero and the subno
 
 TEST_CASE("compare tells long integers and complex parts apart, and counts mismatches") {
   const std::vector<std::int64_t> large{5, INT64_MAX}, next{5, INT64_MAX - 1};
-  CHECK(compare(large, next).first == 1);
-  CHECK(compare(large, next).max_abs == 1);
   const std::vector<std::complex<float>> turned{{1, 0}, {0, 1}}, other{{1, 0}, {1, 0}};
-  CHECK(compare(turned, other).first == 1);
-  on_each_target([&] {
+  on_each_backend([&](Placer& place) {
+    CHECK(compare(place(large), place(next)).max_abs == 1);
+    CHECK(compare(place(turned), place(other)).first == 1);
+    CHECK(compare(large, place(next)).first == 1);
     const std::vector<float> a{NAN, INFINITY, 1, 1, -INFINITY, 0.0F, 100},
         b{NAN, INFINITY, 2, NAN, INFINITY, -0.0F, 101};
-    const Difference got = compare(a, b, {.rtol = 0.02});
+    const Difference got = compare(place(a), place(b), {.rtol = 0.02});
     CHECK(std::tuple(got.mismatched, got.outside, got.first, got.max_abs_at) ==
           std::tuple(2, 3, 2, 3));
     CHECK(got.rel_error == inf);
@@ -150,7 +143,8 @@ TEST_CASE("a sketch follows its definition, in row-major order") {
         const std::uint64_t bucket = (position++ - rotation_of_run(signs)) % 64;
         if (std::isfinite(value)) expected[bucket] += (signs >> bucket & 1) != 0 ? -value : value;
       });
-      on_each_target([&] { CHECK(compare(expected, sketch(view)).max_abs < 1e-4); });
+      on_each_backend(
+          [&](Placer& place) { CHECK(compare(expected, sketch(place(view))).max_abs < 1e-4); });
     }
   }
 }

@@ -1,4 +1,4 @@
-// Each case runs on every SIMD target that this CPU has, against a plain two-pass reference.
+// Each case runs on every back end, against a plain two-pass reference.
 #include <doctest/doctest.h>
 
 #include <cfenv>
@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "kernels/cpu/target.h"
+#include "backends.h"
 #include "kernels/decode.h"
 #include "kernels/search.h"
 #include "tensorblame/error.h"
@@ -57,16 +57,15 @@ auto counts(const Summary& s) {
   return std::array{s.count, s.nan, s.pos_inf, s.neg_inf, s.zero, s.negative, s.first_bad};
 }
 
-void check_on_every_target(const View& view) {
+void check_on_every_backend(const View& view) {
   const Summary want = reference(elements_of(view));
-  for (const cpu::Target target : cpu::supported_targets()) {
-    INFO(name(target), " ", name(view.dtype), " x ", view.size());
-    cpu::use_target(target);
-    const Summary got = summarize(view);
+  on_each_backend([&](Placer& place) {
+    INFO(name(view.dtype), " x ", view.size());
+    const Summary got = summarize(place(view));
     REQUIRE(counts(got) == counts(want));
     if (want.finite() == 0) {
       REQUIRE((std::isnan(got.min) && std::isnan(got.mean) && std::isnan(got.std)));
-      continue;
+      return;
     }
     // A fused multiply-add may move a complex modulus by one rounding.
     const double slack = is_complex(view.dtype) ? 4e-16 : 0;
@@ -77,7 +76,7 @@ void check_on_every_target(const View& view) {
     REQUIRE(std::abs(got.abs_mean - want.abs_mean) <= 1e-6 * want.abs_mean + floor);
     REQUIRE(std::abs(got.mean - want.mean) <= 1e-6 * want.std + 1e-14 * want.abs_mean + floor);
     REQUIRE(std::abs(got.std - want.std) <= 1e-6 * want.std + 1e-15 * want.abs_mean + floor);
-  }
+  });
 }
 
 std::vector<std::byte> random_bytes(std::int64_t size, std::mt19937_64& random) {
@@ -115,7 +114,7 @@ void check_hard_distributions() {
     for (const int size : {37, 70001}) {
       std::vector<T> values(size);
       for (int i = 0; i < size; ++i) values[i] = static_cast<T>(distributions[which](i));
-      check_on_every_target(values);
+      check_on_every_backend(values);
     }
   }
 }
@@ -128,7 +127,7 @@ TEST_CASE("random bits of every dtype, at every short length and any alignment")
     const auto dtype = static_cast<DType>(code);
     for (std::int64_t size = 0; size < 9000; size += size < 70 ? 1 : 2017) {
       const auto bytes = random_bytes(size * itemsize(dtype) + 1, random);
-      check_on_every_target(View(bytes.data() + 1, dtype, {size}));
+      check_on_every_backend(View(bytes.data() + 1, dtype, {size}));
     }
   }
 }
@@ -138,7 +137,7 @@ TEST_CASE("every 16-bit pattern") {
   std::iota(bits.begin(), bits.end(), 0);
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
     for (std::size_t at = 0; at < bits.size(); at += 64) {
-      check_on_every_target(View(&bits[at], dtype, {64}));
+      check_on_every_backend(View(&bits[at], dtype, {64}));
     }
   }
   const View half(bits.data(), DType::float16, {std::ssize(bits)});
@@ -180,7 +179,7 @@ TEST_CASE("random slices, flips, transposes and broadcasts") {
           std::swap(view.strides[axis], view.strides[other]);
       }
     }
-    check_on_every_target(view);
+    check_on_every_backend(view);
 
     std::vector<std::int64_t> want;
     std::vector<std::int64_t> got;
@@ -210,6 +209,21 @@ TEST_CASE("the number of threads changes no bit") {
     CHECK(std::tie(many.mean, many.abs_mean, many.std) ==
           std::tie(one.mean, one.abs_mean, one.std));
   }
+}
+
+TEST_CASE("a tensor that takes many blocks gives the same bits each time") {
+  std::mt19937_64 random(7);
+  std::vector<float> values(9'000'001);
+  for (float& value : values) value = static_cast<float>(random() % 4001) / 7 - 100;
+  values[8'765'432] = NAN;
+  const Summary want = summarize(values);
+  on_each_backend([&](Placer& place) {
+    const View view = place(values);
+    const Summary got = summarize(view);
+    CHECK(counts(got) == counts(want));
+    CHECK(got.std == doctest::Approx(want.std).epsilon(1e-6));
+    CHECK(got.std == summarize(view).std);
+  });
 }
 
 TEST_CASE("counts pass 2^32") {

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -215,3 +216,9 @@ def test_a_folder_says_what_is_missing_or_was_not_read(user):
 def test_show_needs_no_name_for_one_tensor_and_prints_integers_whole(user):
     np.save(user.folder / "one.npy", np.array([2**53 + 1, 5]))
     assert "9007199254740993\n" in user.tensorblame("show", "one.npy", "[:1]").stdout
+
+
+def test_the_version_names_the_back_ends(user):
+    cpu, cuda = user.tensorblame("--version").stdout.splitlines()[1:]
+    assert cpu.startswith("cpu: ")
+    assert cuda.startswith("cuda: built" if os.environ.get("CUDA") == "ON" else "cuda: ")

@@ -70,8 +70,8 @@ def test_facts_comparison_and_devices():
     assert (tensor.shape, tensor.ndim, tensor.size, tensor.nbytes) == ((1, 3), 2, 3, 24)
     assert (tensor > 1).numpy().tolist() == [[False, True, True]]
     assert tensor.to("cpu").item(0, -1) == 2**62 + 1
-    with pytest.raises(tensorblame.Error, match=r"cuda:1: this build .* has no CUDA"):
-        tensor.to("cuda:1")
+    with pytest.raises(tensorblame.Error, match="cannot move a tensor to cuda:99: "):
+        tensor.to("cuda:99")
     with pytest.raises(tensorblame.Error, match=r"int64 cannot hold 0\.5"):
         tensor[0, 0] = 0.5
 

@@ -135,6 +135,10 @@ def _install() -> None:
         backward_call=torch.autograd.graph._engine_run_backward.__code__,
     )
     _before(torch.autograd, "_engine_run_backward", _on_backward)
+    _before(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: native.drain())
+    _before(
+        torch.cuda.CUDAGraph, "replay", lambda *_: _core.note_unobserved("replays of CUDA graphs")
+    )
     _before(torch.amp.GradScaler, "scale", _on_scale)
     _before(torch.optim.Optimizer, "__init__", _on_optimizer)
     register_optimizer_step_post_hook(_after_step)

@@ -43,6 +43,13 @@ class Attribution {
       : op_(op), output_(output), kind_(kind), adopt_(adopt), looks_(op.inputs.size()) {}
 
   void add_strands(std::vector<Strand>& strands) {
+    if (output_.lost) {  // Only the first bad element's place is known, and it stands for them all.
+      group_of(unravel(output_.summary.first_bad, output_.view.shape));
+      const Strand& strand = groups_.front().strand;
+      if (strand.lineage != nullptr)
+        strands.push_back({kind_, strand.lineage, {extent_of(output_)}});
+      return;
+    }
     const std::int64_t bad = count_of(output_.summary, kind_);
     // A strided write into a buffer with other bad values must not claim the gaps between rows.
     const bool interleaved = output_.buffer->taint != nullptr && !fills_buffer(output_) &&

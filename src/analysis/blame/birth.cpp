@@ -81,7 +81,12 @@ std::vector<Reading> take_readings(const Op& op, const Operand& output, const Di
     } else {
       reading.tensor = input.buffer->name;
       reading.dtype = input.view.dtype;
-      if (!input.lost) reading.values = summarize_unlocated(select(input.view, *index));
+      if (!input.lost) {
+        reading.values = summarize_unlocated(select(input.view, *index));
+      } else if (!input.view.device.is_cpu() && input.buffer->whole) {
+        reading.values = *input.buffer->whole;
+        std::ranges::fill(reading.index, -1);
+      }
     }
     readings.push_back(std::move(reading));
   }
@@ -104,7 +109,9 @@ Origin computed_origin(const Op& op, const Operand& output, Kind kind, const Dim
 }
 
 Origin found_origin(const Op& op, const Operand& tensor, const Summary& summary, Kind kind) {
-  Hop hop = make_hop(op, tensor, kind, unravel(find_first(tensor.view, kind), tensor.view.shape));
+  Hop hop = make_hop(
+      op, tensor, kind,
+      unravel(tensor.lost ? summary.first_bad : find_first(tensor.view, kind), tensor.view.shape));
   hop.bad = count_of(summary, kind);
   // In a graph, the tensor itself is the node.
   hop.place.node = graph_node(op.place) != nullptr ? tensor.buffer->name : nullptr;

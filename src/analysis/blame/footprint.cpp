@@ -90,7 +90,12 @@ std::optional<Dims> piece(const Op& op, std::size_t input, const View& output, D
 
 std::optional<Dims> footprint(const Op& op, std::size_t input, const View& output,
                               const Dims& element) {
-  const Flow flow = op.packed ? Flow::whole : op.type->flow;
+  // With the values gone, it is not known which way a selection went.
+  const bool selects_unseen =
+      (op.type->flow == Flow::where || op.type->flow == Flow::masked_fill) &&
+      std::ranges::any_of(
+          op.inputs, [](const Operand& x) { return x.lost && x.view.dtype == DType::boolean; });
+  const Flow flow = op.packed ? Flow::whole : selects_unseen ? Flow::elementwise : op.type->flow;
   if ((flow == Flow::where || flow == Flow::masked_fill) &&
       !is_selected(op, input, output, element)) {
     return std::nullopt;

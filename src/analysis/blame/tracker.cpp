@@ -54,7 +54,9 @@ void Tracker::prepare(Op& op) {
   for (Operand& input : op.inputs) {
     // An opaque region may free or overwrite any of its inputs.
     const bool opaque = is_opaque(*op.type);
-    if (input.buffer == nullptr || (input.access != Access::updated && !opaque)) continue;
+    if (input.buffer == nullptr || !input.view.device.is_cpu() ||
+        (input.access != Access::updated && !opaque))
+      continue;
     inspect(op, input);
     const Extent extent = extent_of(input);
     const std::int64_t limit = opaque || is_patched(op, input)      ? 0
@@ -211,9 +213,8 @@ void Tracker::write_outputs(const Op& op) {
   }
 }
 
-/// Reads a tensor that no recorded op wrote, the first time that one reads it.
 void Tracker::inspect(const Op& op, const Operand& tensor) {
-  if (std::exchange(tensor.buffer->seen, true)) return;
+  if (tensor.lost || std::exchange(tensor.buffer->seen, true)) return;
   tensor.buffer->dtype = tensor.view.dtype;
   if (can_be_non_finite(tensor.view.dtype) && tensor.view.size() <= largest_inspected) {
     adopt(op, tensor, summarize_unlocated(tensor.view));
@@ -284,10 +285,11 @@ void Tracker::check_loss_scale(const Op& op) {
     strand.lineage->origin->excused = true;
     listener_.absorbed(*strand.lineage->origin, op.type->name);
   }
-  const View& inverse = op.inputs.back().view;
-  if (inverse.size() != 1) return;
+  const Operand& inverse = op.inputs.back();
+  if (inverse.view.size() != 1 || (inverse.lost && !inverse.buffer->whole)) return;
   // A lower scale cures an overflow in the end, but does nothing for a pole.
-  const double inverse_scale = read_element(inverse, inverse.bytes());
+  const double inverse_scale =
+      inverse.lost ? inverse.buffer->whole->mean : read_element(inverse.view, inverse.view.bytes());
   if (op.step != skips_.step || inverse_scale < skips_.first_inverse_scale)
     skips_ = {op.step, inverse_scale};
   const bool is_overflow = std::ranges::any_of(

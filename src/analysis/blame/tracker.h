@@ -26,6 +26,8 @@ class Tracker {
   /// Before an op that updates inputs in place: keeps their old values where those may be needed.
   void prepare(Op& op);
 
+  /// Reads a tensor that no recorded op wrote, the first time that one reads it.
+  void inspect(const Op& op, const Operand& tensor);
   /// After an op, once its outputs have their summaries.
   void observe(const Op& op);
 
@@ -56,7 +58,6 @@ class Tracker {
   }
 
  private:
-  void inspect(const Op& op, const Operand& tensor);
   void adopt(const Op& op, const Operand& tensor, const Summary& summary);
   void note_birth(const Op& op, const Lineage& lineage, bool is_first_output);
   void note_absorption(const Op& op);

@@ -5,23 +5,9 @@
 #include <optional>
 
 #include "kernels/cpu/runs.h"
-#include "kernels/decode.h"
-#include "tensorblame/compare.h"
+#include "kernels/pair_sums.h"
 
 namespace tensorblame::cpu {
-
-/// What a block of pairs adds to a `Difference`. The sums cover the finite pairs.
-template <class Number>
-struct PairSums {
-  Number abs = 0;
-  Number squares = 0;
-  Number reference_squares = 0;
-  Number candidate_squares = 0;
-  Number max_abs = 0;
-  Number max_ulp = 0;
-  std::int64_t outside = 0;
-  std::int64_t mismatched = 0;
-};
 
 struct CompareSettings {
   Tolerance tolerance;

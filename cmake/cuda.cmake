@@ -1,0 +1,36 @@
+# Provides `tensorblame_cuda`: the CUDA back end if there is a toolkit to build it, or else a stub.
+# The runtime is linked statically, so the same binary starts on a machine with no driver.
+set(folder "${PROJECT_SOURCE_DIR}/src/kernels/cuda")
+set(has_cuda FALSE)
+if(TENSORBLAME_CUDA AND NOT TENSORBLAME_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  find_program(TENSORBLAME_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  if(TENSORBLAME_NVCC)
+    # An nvcc that is too old, or that rejects this host compiler, must not fail the whole install.
+    file(WRITE "${PROJECT_BINARY_DIR}/probe.cu" "#include <span>\n__global__ void probe() {}\n")
+    execute_process(COMMAND "${TENSORBLAME_NVCC}" -std=c++20 -arch=sm_90 -ccbin "${CMAKE_CXX_COMPILER}" -c probe.cu
+      WORKING_DIRECTORY "${PROJECT_BINARY_DIR}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE why)
+    if(failed)
+      message(WARNING "${TENSORBLAME_NVCC} cannot compile C++20 for sm_90: ${why}")
+    else()
+      set(has_cuda TRUE)
+    endif()
+  endif()
+  if(NOT has_cuda AND NOT TENSORBLAME_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "TENSORBLAME_CUDA is on, and needs nvcc from CUDA 12 or later on PATH or in CUDA_HOME.")
+  endif()
+endif()
+
+if(has_cuda)
+  set(CMAKE_CUDA_COMPILER "${TENSORBLAME_NVCC}")
+  set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "90 with no suffix is machine code and PTX")
+  enable_language(CUDA)
+  add_library(tensorblame_cuda STATIC "${folder}/backend.cu")
+  set_target_properties(tensorblame_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
+  # The flag lets kernels call the standard library's constexpr functions.
+  target_compile_options(tensorblame_cuda PRIVATE --expt-relaxed-constexpr)
+  target_link_libraries(tensorblame_cuda INTERFACE Threads::Threads ${CMAKE_DL_LIBS} rt)
+else()
+  add_library(tensorblame_cuda STATIC "${folder}/no_backend.cpp")
+endif()
+target_include_directories(tensorblame_cuda PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
