@@ -8,6 +8,7 @@
 #include "export/output.h"
 #include "formats/open.h"
 #include "report/diff_report.h"
+#include "report/text.h"
 #include "source/file.h"
 #include "tensor/words.h"
 
