@@ -29,7 +29,7 @@ def conda(name, *specs):
 
 
 def llama_cpp(release=9222):
-    return conda(f"llama.cpp-{release}", f"llama.cpp {release} cpu_*")
+    return conda(f"llama.cpp-{release}", f"llama.cpp =={release} cpu_*")
 
 
 def python_with(name, *packages):
