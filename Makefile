@@ -42,7 +42,7 @@ test-sanitizers: .venv/demo.installed
 	build/tsan/tests/cpp/tensorblame_tests --test-suite=threads
 
 test-python: .venv/test.installed install
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 # Large downloads: pretrained models, TensorFlow, MindSpore, and other versions of ggml, PyTorch and Python.
 test-interop: .venv/interop.installed install
@@ -78,6 +78,7 @@ bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/python bench/files.py
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/recording.py
+	$(BIN)/python bench/long_run.py
 	$(BIN)/python bench/ports.py
 
 gpu-deps: install

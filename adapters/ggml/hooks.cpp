@@ -60,7 +60,7 @@ const Library* library_for(const tb_ggml* functions, const Outermost& outermost)
   if (!outermost) return nullptr;
   guarded([&] {
     recorder::start_from_environment();
-    if (!recorder::active()) return false;
+    if (!recorder::is_open()) return false;
     library = with_registry([&] {
       std::optional<Library>& known = registry.libraries[functions];
       return known ? &*known : &known.emplace(*functions);
@@ -68,6 +68,14 @@ const Library* library_for(const tb_ggml* functions, const Outermost& outermost)
     return true;
   });
   return library;
+}
+
+/// The same for a call that evaluates a graph, which is a step whether it is recorded or not.
+const Library* library_for_step(const tb_ggml* functions, const Outermost& outermost) {
+  const Library* library = library_for(functions, outermost);
+  if (library == nullptr || recorder::active()) return library;
+  guarded([] { return recorder::complete_step(), true; });
+  return nullptr;
 }
 
 bool begin(Evaluation& evaluation, void* node) {
@@ -104,7 +112,7 @@ struct Observer {
 
 int compute_scheduled(const tb_ggml* ggml, tb_function compute, void* scheduler, void* graph) {
   const Outermost outermost;
-  const Library* library = library_for(ggml, outermost);
+  const Library* library = library_for_step(ggml, outermost);
   if (library == nullptr) return call<int>(compute, scheduler, graph);
   Observer observer{Evaluation(*library),
                     with_registry([&] { return registry.callbacks[scheduler]; })};
@@ -138,7 +146,7 @@ int compute_each_node(const Library& library, void* graph, auto compute) {
 
 int compute_on_backend(const tb_ggml* ggml, tb_function compute, void* backend, void* graph) {
   const Outermost outermost;
-  const Library* library = library_for(ggml, outermost);
+  const Library* library = library_for_step(ggml, outermost);
   if (library == nullptr) return call<int>(compute, backend, graph);
   return compute_each_node(*library, graph, [&](void* part) {
     return call<int>(ggml->ggml_backend_graph_compute_, backend, part);
@@ -173,14 +181,14 @@ int tb_ggml_backend_graph_compute_async(const tb_ggml* ggml, void* backend, void
 
 int tb_ggml_graph_compute(const tb_ggml* ggml, void* graph, void* plan) {
   const Outermost outermost;
-  const Library* library = library_for(ggml, outermost);
+  const Library* library = library_for_step(ggml, outermost);
   return library != nullptr ? compute_with_plan(*library, graph, plan)
                             : call<int>(ggml->ggml_graph_compute_, graph, plan);
 }
 
 int tb_ggml_graph_compute_with_ctx(const tb_ggml* ggml, void* context, void* graph, int threads) {
   const Outermost outermost;
-  const Library* library = library_for(ggml, outermost);
+  const Library* library = library_for_step(ggml, outermost);
   if (library == nullptr)
     return call<int>(ggml->ggml_graph_compute_with_ctx_, context, graph, threads);
   // One call for each node would fill the program's context with work buffers.

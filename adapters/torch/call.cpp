@@ -106,6 +106,7 @@ void Call::add_argument(PendingOp& pending, const Parameter& parameter, const c1
 
 void Call::begin(const Operator& op, const Place& place, Values arguments) {
   operator_ = &op;
+  arguments_ = arguments;
   count_ = op.per_index ? arguments[0].toListRef().size() : 1;
   if (pending_.size() < count_) pending_.resize(count_);
   const bool training = op.has_statistics && is_training(op, arguments);
@@ -135,6 +136,10 @@ void Call::begin(const Operator& op, const Place& place, Values arguments) {
   start_ = now();
 }
 
+std::string Call::spell() const {
+  return call_text(*operator_, arguments_, finishing_, pending_[finishing_]);
+}
+
 void Call::end(Values results, bool failed, std::optional<std::uint64_t> ops_before) {
   const std::int64_t duration = now() - start_;
   const Operator& op = *operator_;
@@ -154,6 +159,8 @@ void Call::end(Values results, bool failed, std::optional<std::uint64_t> ops_bef
   if (count_ > 1) batch.emplace();
   for (std::size_t index = 0; index < count_; ++index) {
     PendingOp& pending = pending_[index];
+    finishing_ = index;
+    if (op.is_builtin) pending.op.speller = this;
     const bool is_news = ops_before ? pending.keep_outputs_unwritten_since(*ops_before)
                                     : !op.imports || pending.has_outputs();
     if (is_news) pending.finish(start_ + static_cast<std::int64_t>(index) * share, share, failed);

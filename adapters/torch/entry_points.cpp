@@ -30,16 +30,19 @@ void with_operand(c10::TensorImpl* tensor, Use use) {
   });
 }
 
-/// Records a parameter, or its gradient, under the parameter's name.
+/// Records a parameter, or its gradient, under the parameter's name. A DTensor's gradient is not
+/// that of its local tensor, and so must be given.
 void observe_parameter(const at::TensorBase& parameter, std::size_t number, Role role,
-                       const Place& place) {
+                       const Place& place, c10::TensorImpl* given_gradient = nullptr) {
   Operand operand;
   if (describe(parameter, operand) == Readable::no) return;
   Buffer buffer = recorder::snapshot(*operand.buffer);
   const Name* name =
       buffer.name != nullptr ? buffer.name : intern("parameter" + std::to_string(number));
   if (role == Role::gradient) {
-    const at::Tensor& gradient = parameter.unsafeGetTensorImpl()->grad();
+    const at::TensorBase gradient = given_gradient != nullptr
+                                        ? borrow(given_gradient)
+                                        : at::TensorBase(parameter.unsafeGetTensorImpl()->grad());
     if (!gradient.defined() || describe(gradient, operand) == Readable::no) return;
     thread_local std::unordered_map<const Name*, const Name*> gradient_names;
     const Name*& known = gradient_names[name];
@@ -50,7 +53,32 @@ void observe_parameter(const at::TensorBase& parameter, std::size_t number, Role
   if (!buffer.whole || buffer.whole->count != operand.view.size()) {
     buffer.whole = summarize(operand.view, intra_op_threads());
   }
-  recorder::observe(name, role, operand.view, place, &*buffer.whole);
+  recorder::observe(name, role, operand.view, place, &*buffer.whole, nullptr, buffer.replica_of);
+}
+
+void observe_parameters(std::span<c10::TensorImpl*> parameters, Role role,
+                        c10::TensorImpl** gradients) {
+  const Place place = current_place();
+  for (std::size_t i = 0; i < parameters.size(); ++i)
+    observe_parameter(borrow(parameters[i]), i, role, place,
+                      gradients != nullptr ? gradients[i] : nullptr);
+}
+
+/// It is read in skipped steps too, where that does not mean waiting for a GPU.
+template <class Use>
+void with_loss(c10::TensorImpl* tensor, Use use) {
+  // Checkpointing calls backward on activations from inside the real backward.
+  if (!recorder::is_open() || in_backward() || !(recorder::active() || tensor->is_cpu())) return;
+  guarded([&] {
+    if (Operand loss; describe(borrow(tensor), loss) != Readable::no) use(loss);
+  });
+}
+
+void observe_loss(const Operand& loss) {
+  static const Name* const name = intern("loss");
+  static const Name* const backward = intern("backward");
+  if (loss.view.size() == 1)
+    recorder::observe(name, Role::statistic, loss.view, current_place(), nullptr, backward);
 }
 
 /// A compiled graph, recorded as one op.
@@ -74,7 +102,7 @@ void tensorblame_attach() {
   });
 }
 
-void tensorblame_detach() { forget_buffers(); }
+void tensorblame_detach() { forget_buffers(Staleness::recording); }
 
 void tensorblame_name_tensor(c10::TensorImpl* tensor, const char* text, bool is_parameter) {
   with_operand(tensor, [&](const Operand& operand) {
@@ -94,21 +122,22 @@ void tensorblame_observe_output(c10::TensorImpl* tensor, const char* name, const
   });
 }
 
-void tensorblame_observe_parameters(c10::TensorImpl** parameters, std::size_t count,
-                                    bool gradients) {
-  if_recording([&] {
-    const Place place = current_place();
-    for (std::size_t i = 0; i < count; ++i) {
-      observe_parameter(borrow(parameters[i]), i, gradients ? Role::gradient : Role::weight, place);
-    }
-  });
+void tensorblame_observe_gradients(c10::TensorImpl** parameters, std::size_t count) {
+  if_recording([&] { observe_parameters({parameters, count}, Role::gradient, nullptr); });
 }
 
+void tensorblame_observe_loss(c10::TensorImpl* tensor) { with_loss(tensor, observe_loss); }
+
 void tensorblame_reach_loss(c10::TensorImpl* tensor) {
-  // Checkpointing calls backward on activations from inside the real backward.
-  if (in_backward()) return;
-  with_operand(tensor,
-               [](const Operand& loss) { recorder::reach(current_place(), loss, Result::loss); });
+  with_loss(tensor,
+            [](const Operand& loss) { recorder::reach(current_place(), loss, Result::loss); });
+}
+
+void tensorblame_declare_replica(c10::TensorImpl* tensor, int lowest_rank) {
+  guarded([&] {
+    if (Operand operand; describe(borrow(tensor), operand) != Readable::no)
+      recorder::declare_replica(*operand.buffer, lowest_rank);
+  });
 }
 
 void tensorblame_reach_file(c10::TensorImpl* tensor) {
@@ -126,9 +155,9 @@ void tensorblame_save_storage(c10::StorageImpl* storage) {
 void tensorblame_send(c10::TensorImpl* tensor) { with_operand(tensor, recorder::send); }
 
 void tensorblame_drain() { if_recording(recorder::drain); }
-void tensorblame_expect_steps() { if_recording(recorder::expect_steps); }
+void tensorblame_expect_steps() { guarded(recorder::expect_steps); }
 
-void tensorblame_expect_scaled_gradients() { if_recording(recorder::expect_scaled_gradients); }
+void tensorblame_expect_scaled_gradients() { guarded(recorder::expect_scaled_gradients); }
 
 bool tensorblame_step_needs_checking() {
   return optimizer_step().depth <= 1 && recorder::take_bad_update();
@@ -156,11 +185,19 @@ void tensorblame_check_update(c10::TensorImpl* parameter, c10::TensorImpl* tenso
   });
 }
 
-void tensorblame_complete_step(c10::TensorImpl** parameters, std::size_t count) {
-  if (optimizer_step().depth > 1) return;
-  tensorblame_observe_parameters(parameters, count, true);
-  if_recording([] { recorder::complete_step(live_bytes()); });
-  tensorblame_observe_parameters(parameters, count, false);
+void tensorblame_complete_step(c10::TensorImpl** parameters, c10::TensorImpl** gradients,
+                               std::size_t count) {
+  if (optimizer_step().depth > 1 || !recorder::is_open()) return;
+  guarded([&] {
+    if (!recorder::active()) {
+      recorder::complete_step();
+      if (recorder::active()) forget_buffers(Staleness::steps);
+      return;
+    }
+    observe_parameters({parameters, count}, Role::gradient, gradients);
+    recorder::complete_step(live_bytes());
+    observe_parameters({parameters, count}, Role::weight, nullptr);
+  });
 }
 
 /// `inputs` ends with the `mutated` ones. Returns null if the region is not to be recorded.

@@ -2,7 +2,9 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/resolve_conj_native.h>
+#include <sys/prctl.h>
 
+#include <array>
 #include <deque>
 #include <exception>
 
@@ -19,14 +21,26 @@ struct ThreadFlags {
   int muted = 0;
   std::size_t depth = 0;
   std::uint64_t calls = 0;
+  bool is_known = false;  ///< Not to be one of Gloo's workers.
 };
 thread_local ThreadFlags flags;
+
+/// Gloo's workers move a collective's data with ops of their own. They also run the program's
+/// callbacks, as DDP's communication hooks have.
+[[gnu::noinline]] bool is_backends_own_op() {
+  std::array<char, 16> name{};
+  prctl(PR_GET_NAME, name.data());
+  flags.is_known = !std::string_view(name.data()).starts_with("pt_gloo");
+  Host* host = recorder::host();
+  return !flags.is_known && (host == nullptr || !host->locate(Host::Query::op).has_frames);
+}
 
 }  // namespace
 
 bool should_record() {
   // A kernel's worker threads call ops of their own, which belong to the kernel.
-  return recorder::active() && flags.muted == 0 && !at::in_parallel_region();
+  return recorder::active() && flags.muted == 0 && !at::in_parallel_region() &&
+         (flags.is_known || !is_backends_own_op());
 }
 
 ActiveCall::ActiveCall(const Operator& op, Values arguments) : op_(op) {

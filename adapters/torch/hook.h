@@ -15,6 +15,12 @@ namespace tensorblame::pytorch {
 inline constexpr c10::DispatchKeySet below_our_kernels(c10::DispatchKeySet::FULL_AFTER,
                                                        c10::DispatchKey::BackendSelect);
 
+template <class Kernel, class... Arguments>
+c10::KernelFunction boxed(Arguments... arguments) {
+  return c10::KernelFunction::makeFromBoxedKernel(
+      c10::BoxedKernel::makeFromFunctor(std::make_unique<Kernel>(std::move(arguments)...)));
+}
+
 bool should_record();
 
 /// Records an operator call that runs within its scope. If `returned` is not called, it threw.

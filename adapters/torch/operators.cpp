@@ -93,7 +93,7 @@ bool changes_values(const c10::OperatorHandle& handle) {
     return name == "_local_scalar_dense";
   }
   if (!name.empty()) return !is_view(handle, name);
-  // A collective's outputs are still being written when it returns.
+  // Collectives have kernels of their own.
   const std::string_view space = std::string_view(schema.name()).substr(0, schema.name().find(':'));
   return space.find("c10d") == std::string_view::npos &&
          !is_among(space, {"profiler", "prim", "prims"}) && !is_view(handle, name);

@@ -89,10 +89,14 @@ void PendingOp::will_write(const at::TensorBase& tensor, std::string_view argume
 void PendingOp::prepare() {
   op.inputs = {inputs_.data(), input_count_};
   if (written_.empty() && !is_opaque(*op.type)) return;
-  // An out= tensor that is also an input is updated in place, and may even be reallocated.
+  // An out= tensor that is also an input is updated in place, and may even be reallocated. So is
+  // the other operand of `x.div_(x)`.
   for (const auto& [index, input] : held_) {
     for (const Output& output : written_) {
-      if (output.access != Access::written || !shares_storage(*input, *output.tensor)) continue;
+      if (!shares_storage(*input, *output.tensor)) continue;
+      if (output.access != Access::written &&
+          input->storage_offset() != output.tensor->storage_offset())
+        continue;
       inputs_[index].access = Access::updated;
       updates_ = true;
     }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "collectives.h"
 #include "hook.h"
 #include "tensorblame/fork_safe_mutex.h"
 #include "unboxed.h"
@@ -51,15 +52,11 @@ void put_kernel(const c10::OperatorName& name, DispatchKey key, c10::KernelFunct
   handles->push_back(std::move(handle));
 }
 
-template <class Kernel, class... Arguments>
-c10::KernelFunction boxed(Arguments... arguments) {
-  return c10::KernelFunction::makeFromBoxedKernel(
-      c10::BoxedKernel::makeFromFunctor(std::make_unique<Kernel>(std::move(arguments)...)));
-}
-
 void register_operator(const c10::OperatorHandle& handle) {
-  if (!changes_values(handle)) return;
   const c10::OperatorName& name = handle.operator_name();
+  if (const auto kernel = collective_kernel(handle))
+    put_kernel(name, DispatchKey::BackendSelect, *kernel);
+  if (!changes_values(handle)) return;
   const std::shared_ptr<Operator> op = study(handle);
   {
     const std::scoped_lock lock(fork_safe_mutex<Registry>());

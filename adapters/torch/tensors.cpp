@@ -98,10 +98,11 @@ class Buffers {
     return static_cast<std::int64_t>(bytes);
   }
 
-  void forget() {
+  void forget(Staleness staleness) {
     const std::scoped_lock lock(mutex_);
     // Entries stay, since another thread may be inside an op that points at them.
-    for (auto& [storage, entry] : entries_) entry->is_stale = true;
+    for (auto& [storage, entry] : entries_)
+      entry->staleness = std::max(entry->staleness, staleness);
   }
 
   std::atomic<int> keepers = 0;
@@ -109,7 +110,7 @@ class Buffers {
  private:
   struct Entry {
     std::uint32_t names_checked = 0;
-    bool is_stale = false;
+    Staleness staleness = Staleness::none;
     Buffer buffer;
     std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> storage;
     std::shared_ptr<Buffer> on_device;  ///< In place of `buffer`. Queued ops outlive the entry.
@@ -124,10 +125,13 @@ class Buffers {
     const auto found = entries_.find(storage);
     if (found == entries_.end()) return add(storage);
     Entry& entry = *found->second;
-    if (entry.is_stale) [[unlikely]] {
-      entry.is_stale = false;
+    if (entry.staleness != Staleness::none) [[unlikely]] {
       Buffer& buffer = entry.on_device != nullptr ? *entry.on_device : entry.buffer;
-      buffer = {.name = buffer.name, .role = buffer.role};
+      const Buffer old = std::exchange(
+          buffer, {.name = buffer.name, .role = buffer.role, .replica_of = buffer.replica_of});
+      if (std::exchange(entry.staleness, Staleness::none) == Staleness::steps && !old.blank)
+        std::tie(buffer.seen, buffer.dtype, buffer.taint) =
+            std::tie(old.seen, old.dtype, old.taint);
     }
     return entry;
   }
@@ -333,6 +337,6 @@ std::int64_t live_bytes() { return Buffers::instance().live_bytes(); }
 KeepBuffers::KeepBuffers() { ++Buffers::instance().keepers; }
 KeepBuffers::~KeepBuffers() { --Buffers::instance().keepers; }
 
-void forget_buffers() { Buffers::instance().forget(); }
+void forget_buffers(Staleness staleness) { Buffers::instance().forget(staleness); }
 
 }  // namespace tensorblame::pytorch

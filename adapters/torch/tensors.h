@@ -49,7 +49,12 @@ class KeepBuffers {
   KeepBuffers& operator=(const KeepBuffers&) = delete;
 };
 
-/// Between recordings ops go unseen, so what was known of each buffer no longer holds.
-void forget_buffers();
+/// After ops have gone unseen, what was known of each buffer no longer holds.
+enum class Staleness : std::uint8_t {
+  none,
+  steps,  ///< Some were skipped. The masks and placeholders that it held are likely still there.
+  recording,  ///< It has ended.
+};
+void forget_buffers(Staleness staleness);
 
 }  // namespace tensorblame::pytorch

@@ -41,6 +41,8 @@ enum class Result : std::uint8_t {
 class Taint;
 struct Link;
 struct KeptBuffer;
+struct Arrivals;
+struct Shipment;
 
 /// What is known of one allocation. The adapter keeps it for as long as the allocation lives, and
 /// only the recorder touches its fields.
@@ -58,8 +60,10 @@ struct Buffer {
       decided_by;          ///< The NaN that its finite values were chosen by, if any.
   ValueId queued_writer;   ///< On a GPU, the last op to write it, which may not be recorded yet.
   bool is_queued = false;  ///< On a GPU, its summary has been asked for.
+  std::int32_t replica_of = -1;  ///< The lowest rank that is meant to hold the same values.
   std::shared_ptr<KeptBuffer> kept;
-  std::optional<Summary> whole;  ///< Of all of it, kept for weights, gradients, and on a GPU.
+  std::shared_ptr<Arrivals> arrivals;  ///< What collectives have written, and no op has read yet.
+  std::optional<Summary> whole;        ///< Of all of it, kept for weights, gradients, and on a GPU.
 };
 
 enum class Access : std::uint8_t {
@@ -104,6 +108,13 @@ const OpType* op_type(std::string_view name, OpHint hint = OpHint::none);
 
 bool is_opaque(const OpType& type);
 
+/// Gives `Op::call` on demand, for the rare op that turns out to need it.
+class Speller {
+ public:
+  virtual ~Speller() = default;
+  virtual std::string spell() const = 0;
+};
+
 struct Op {
   const OpType* type = nullptr;
   Place place;
@@ -120,10 +131,13 @@ struct Op {
   Threads threads{.count = 1};
   std::string_view call;  ///< Its name and arguments, to replay it. See docs/trace-format.md.
   double epsilon = 0;     ///< How coarsely it rounds inside, if its operands do not tell.
+  const Speller* speller = nullptr;
 
   // Set by the recorder.
   std::uint64_t index = 0;
   std::int64_t step = 0;
+  std::shared_ptr<Shipment> shipment;  ///< The op begins it, or if it has an output, ends it.
+  std::uint32_t route = 0;             ///< That output's.
 };
 
 /// Nanoseconds on a clock that never goes back.

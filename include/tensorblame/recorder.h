@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "tensorblame/event.h"
+#include "tensorblame/exchange.h"
 #include "tensorblame/rule.h"
 #include "tensorblame/tensor.h"
 
@@ -26,6 +27,7 @@ class Host {
   struct Position {
     Place place;
     Caller caller = Caller::program;
+    bool has_frames = false;
   };
 
   enum class Query : std::uint8_t {
@@ -49,10 +51,14 @@ namespace recorder {
 
 namespace detail {
 extern std::atomic<bool> active;
+extern std::atomic<bool> open;
 extern std::atomic<bool> keeps_values;
 }  // namespace detail
 
-/// Whether anything is being recorded.
+/// Whether there is a recording, even if it skips this step.
+inline bool is_open() { return detail::open.load(std::memory_order_relaxed); }
+
+/// Whether ops are being recorded.
 inline bool active() { return detail::active.load(std::memory_order_relaxed); }
 
 /// Whether some recording wants `Op::call`.
@@ -75,7 +81,10 @@ struct Settings {
   bool stop_at_fault = false;
   bool break_at_fault = false;
   std::vector<std::string> rules;  ///< A hit of one of these counts as a fault does.
-  std::uint64_t budget = std::uint64_t{256} << 20;  ///< Bytes of ops to keep, per process.
+  std::uint64_t budget = std::uint64_t{256} << 20;  ///< Bytes for each process, without values.
+  std::uint64_t last = 0;  ///< If not 0, only this many of the newest ops are kept.
+  std::int64_t every = 1;  ///< Only steps that are multiples of it are recorded.
+  std::string steps;       ///< Such as "0,5-8". If given, only those are recorded.
   Level level = Level::stats;
   Keep keep;
 };
@@ -84,6 +93,9 @@ struct Settings {
 void start(const Settings& settings);
 void finish(const std::filesystem::path& trace);
 void finish_all();
+
+/// Returns once all that has been recorded so far is on the disk.
+void flush();
 
 /// `callback` is called whenever a recording is about to finish.
 void before_finishing(void (*callback)());
@@ -117,7 +129,8 @@ const Name* device_obstacle(const View& view);
 /// Records a tensor under a name of its own, and checks the rules on it. `op` made it, if known.
 /// With a summary, the view may have no data.
 void observe(const Name* name, Role role, const View& tensor, const Place& place,
-             const Summary* summary = nullptr, const Name* op = nullptr);
+             const Summary* summary = nullptr, const Name* op = nullptr,
+             std::int64_t replica_of = -1);
 
 /// Keeps the values of a weight now, for the ops that will list it as lost.
 void keep_weight(const Operand& weight);
@@ -135,6 +148,13 @@ void reach(const Place& place, const Operand& tensor, Result result, const Name*
 
 /// Reports that a tensor is going to another process.
 void send(const Operand& tensor);
+
+/// Call just before a collective or message starts. The op's inputs are what it sends, and its
+/// outputs what it will receive. Call it in skipped steps too, so that all ranks count alike.
+void begin_exchange(Op& op, Exchange exchange);
+
+void set_rank(std::int64_t rank);
+void declare_replica(Buffer& buffer, std::int32_t lowest_rank);
 
 /// A null name keeps the one that the buffer has.
 void label(Buffer& buffer, Role role, const Name* name);

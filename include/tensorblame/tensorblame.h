@@ -5,6 +5,7 @@
 #include "tensorblame/debugger.h"
 #include "tensorblame/dump.h"
 #include "tensorblame/health.h"
+#include "tensorblame/record.h"
 #include "tensorblame/rule.h"
 #include "tensorblame/summary.h"
 #include "tensorblame/tensor.h"

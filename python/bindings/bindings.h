@@ -27,6 +27,7 @@ void bind_debugger(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_summary(nanobind::module_& module);
 void bind_onnx(nanobind::module_& module);
+void bind_parts(nanobind::module_& module);
 void bind_diff(nanobind::module_& module);
 void bind_recording(nanobind::module_& module);
 

@@ -47,6 +47,7 @@ NB_MODULE(_core, module) {
   python::bind_debugger(module);
   python::bind_recording(module);
   python::bind_source(module);
+  python::bind_parts(module);
   python::bind_diff(module);
   python::bind_onnx(module);
 }

@@ -102,7 +102,9 @@ void remember(const Member& member) {
   }
   for (const bool is_parameter : {true, false}) {
     const auto visit = [&](const std::string& key, PyObject* tensor) {
-      const nb::object impl = nb::getattr(tensor, "_cdata", nb::none());
+      // A DTensor's values are those of its local shard.
+      const nb::object impl = nb::getattr(nb::getattr(tensor, "_local_tensor", nb::handle(tensor)),
+                                          "_cdata", nb::none());
       const std::string name = member.path.empty() ? key : member.path + "." + key;
       if (PyLong_Check(impl.ptr()))
         name_tensor(PyLong_AsVoidPtr(impl.ptr()), name.c_str(), is_parameter);

@@ -85,6 +85,7 @@ class PythonHost : public Host {
         lock.lock();
         instructions_.add(instruction);
       }
+      position.has_frames = true;
       const Author author = instruction.author;
       if (in_backward && author == Author::backward_call) break;
       if (in_backward) position.caller = Caller::backward_code;
@@ -157,7 +158,8 @@ class PythonHost : public Host {
     if (code == rules_.backward_call) return Author::backward_call;
     if (file.ends_with("/torch/utils/checkpoint.py")) return Author::checkpoint;
     if (file.ends_with("/torch/_dynamo/convert_frame.py") ||
-        file.ends_with("/torch/_inductor/compile_fx.py"))
+        file.ends_with("/torch/_inductor/compile_fx.py") ||
+        file.ends_with("/torch/distributed/tensor/_sharding_prop.py"))
       return Author::compiler;
     if (file.starts_with("<eval_with_key>")) return Author::library;
     const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };

@@ -37,23 +37,34 @@ void describe_stack(const std::vector<fs::path>& framework_folders,
 
 void bind_recording(nb::module_& module) {
   const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
+  using recorder::Settings;
   nb::class_<Launch>(module, "Launch")
       .def(
           "__init__",
           [](Launch* self, const std::optional<fs::path>& folder, bool stop,
              const std::vector<std::string>& rules, const std::vector<fs::path>& command,
              const std::string& level, const std::vector<std::string>& keep,
-             const std::string& keep_op, const std::string& keep_step) {
-            new (self) Launch(folder,
-                              {.stop_at_fault = stop,
-                               .rules = rules,
-                               .level = recorder::level_named(level),
-                               .keep = {keep, keep_op, keep_step}},
-                              {command.begin(), command.end()});
+             const std::string& keep_op, const std::string& keep_step,
+             std::optional<std::int64_t> budget, std::optional<std::int64_t> last,
+             std::int64_t every, const std::string& steps, bool append) {
+            if (last && *last < 1) throw Error("`last` must be 1 or more");
+            new (self)
+                Launch(folder,
+                       {.stop_at_fault = stop,
+                        .rules = rules,
+                        .budget = static_cast<std::uint64_t>(budget.value_or(Settings().budget)),
+                        .last = static_cast<std::uint64_t>(last.value_or(0)),
+                        .every = every,
+                        .steps = steps,
+                        .level = recorder::level_named(level),
+                        .keep = {keep, keep_op, keep_step}},
+                       {command.begin(), command.end()}, append);
             recorder::start(self->settings());
           },
           nb::arg("folder").none(), nb::arg("stop"), nb::arg("rules"), nb::arg("command"),
-          nb::arg("level"), nb::arg("keep"), nb::arg("keep_op"), nb::arg("keep_step"))
+          nb::arg("level"), nb::arg("keep"), nb::arg("keep_op"), nb::arg("keep_step"),
+          nb::arg("budget").none(), nb::arg("last").none(), nb::arg("every"), nb::arg("steps"),
+          nb::arg("append"))
       .def_prop_ro("trace", [](const Launch& self) { return self.settings().trace; })
       .def_prop_ro("environment",
                    [](const Launch& self) {
@@ -73,11 +84,19 @@ void bind_recording(nb::module_& module) {
 
   module.def(
       "verdict_json",
-      [](const std::optional<fs::path>& trace) {
-        return verdict_json(make_verdict(*open_source(trace ? *trace : latest_trace_folder())));
+      [](std::vector<fs::path> traces) {
+        if (traces.empty()) traces.push_back(latest_trace_folder());
+        return verdict_json(make_verdict(*open_source(traces)));
       },
-      nb::arg("trace").none(), without_gil);
-  module.def("is_recording", recorder::active);
+      without_gil);
+  module.def("is_recording", recorder::is_open);
+  module.def("skip_step_if_unwanted", [] {
+    const bool is_skipped = !recorder::active();
+    if (is_skipped) recorder::complete_step();
+    return is_skipped;
+  });
+  module.def("flush", recorder::flush, without_gil);
+  module.def("set_rank", recorder::set_rank);
   module.def("start_from_environment", recorder::start_from_environment);
   module.def("is_watching", recorder::is_watching);
   module.def("expect_named_outputs", recorder::expect_named_outputs);

@@ -94,8 +94,8 @@ void bind_item(nb::module_& module) {
       module, "Item",
       "One tensor of a source. It has the keys of `tensorblame stats --json` as attributes.");
   for (const Column& column : all_columns()) {
-    const bool needs_values =
-        !is_one_of(column.name, "name dtype shape step rank op module file line");
+    const bool needs_values = !is_one_of(
+        column.name, "name dtype shape step rank op module file line role attempt index");
     item.def_prop_ro(
         column.name.data(),  // NOLINT(bugprone-suspicious-stringview-data-usage)
         [&column, needs_values](const Entry& self) {

@@ -10,11 +10,14 @@ from typing import Any
 from tensorblame import _adapters, _core
 
 
-def why(trace: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+def why(
+    trace: str | os.PathLike[str] | None = None, *other_nodes: str | os.PathLike[str]
+) -> dict[str, Any]:
     """Return what `tensorblame why --json` prints, by default for the latest run."""
     import json  # Not at the top: this package is imported as every recorded Python starts.
 
-    verdict: dict[str, Any] = json.loads(_core.verdict_json(trace))
+    traces = [] if trace is None else [trace, *other_nodes]
+    verdict: dict[str, Any] = json.loads(_core.verdict_json(traces))
     return verdict
 
 
@@ -37,6 +40,10 @@ class Recording:
     def why(self) -> dict[str, Any]:
         """Return the verdict so far."""
         return why(self.path)
+
+    def flush(self) -> None:
+        """Return once all that has been recorded so far is on the disk."""
+        _core.flush()
 
     def __enter__(self) -> Recording:
         self._launch = self._start()
@@ -74,16 +81,19 @@ def record(
     keep: str | Iterable[str] = (),
     keep_op: str = "",
     keep_step: int | str = "",
+    budget: int | None = None,
+    last: int | None = None,
+    every: int = 1,
+    steps: int | str = "",
+    append: bool = False,
 ) -> Recording:
     """Do for a `with` block what `tensorblame run` does for a program.
 
     `path` is a new folder for the trace, by default one under ./.tensorblame. `watch` gives rules
-    to check. With `stop`, the first fault or hit raises SystemExit. `level` and the `keep` filters
-    are the options of `run`.
+    to check. With `stop`, the first fault or hit raises SystemExit. The rest are the options of
+    `run`, with `budget` in bytes.
     """
     rules, names = ([texts] if isinstance(texts, str) else list(texts) for texts in (watch, keep))
-    return Recording(
-        lambda: _core.Launch(
-            path, stop, rules, sys.orig_argv, level, names, keep_op, str(keep_step)
-        )
-    )
+    kept = (level, names, keep_op, str(keep_step))
+    bounds = (budget, last, every, str(steps))
+    return Recording(lambda: _core.Launch(path, stop, rules, sys.orig_argv, *kept, *bounds, append))

@@ -5,6 +5,7 @@
 
 #include "analysis/blame/diagnosis.h"
 #include "analysis/blame/verdict.h"
+#include "analysis/drift.h"
 #include "source/tensor_names.h"
 #include "watch/builtin.h"
 #include "watch/watcher.h"
@@ -46,6 +47,7 @@ void add_verdict(const Verdict& verdict, HitList& hits) {
               .file = std::string(text_of(site.file)),
               .line = site.line,
               .step = birth.step,
+              .rank = fault.rank,
               .time = finding.time,
               .actual = {{birth.kind == kind_nan ? "nan" : "inf", static_cast<double>(birth.bad)}},
               .message = diagnose(finding.cause, birth).cause});
@@ -76,22 +78,41 @@ int CheckResult::exit_status() const {
   return saw_nothing || is_undecided ? 2 : 0;
 }
 
+void CheckResult::append(const CheckResult& next) {
+  hits.append(next.hits);
+  unchecked.append(next.unchecked);
+  for (std::size_t i = 0; i < next.rules.size(); ++i)
+    i < rules.size() ? rules[i].add(next.rules[i]) : rules.push_back(next.rules[i]);
+  casts.insert(casts.end(), next.casts.begin(), next.casts.end());
+  skipped.insert(skipped.end(), next.skipped.begin(), next.skipped.end());
+  gaps.insert(gaps.end(), next.gaps.begin(), next.gaps.end());
+  tensors += next.tensors;
+}
+
 CheckResult check(const Source& source, const std::vector<Rule>& rules) {
   CheckResult result;
-  const auto trace = source.trace();
-  if (trace != nullptr && rules.empty()) {
+  if (const auto trace = source.trace(); trace != nullptr && rules.empty()) {
     add_verdict(make_verdict(trace), result.hits);
     add_live_hits(*trace, result.hits);
+    for (const Hit& hit : find_drift(*trace)) result.hits.add(hit);
   }
-  std::map<std::int64_t, Watcher> watchers;  // Each rank has its own previous step.
+  result.append(check_items(source, rules));
+  return result;
+}
+
+CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
+  CheckResult result;
+  const auto trace = source.trace();
+  // Each rank, and each restart of it, has its own previous step.
+  std::map<std::pair<std::int64_t, std::int64_t>, Watcher> watchers;
   std::vector<Hit> hits;
   std::uint64_t unjudged = 0;
   result.gaps = source.for_each([&](Item& item) {
     if (!item.skipped.empty()) return void(result.skipped.emplace_back(item.name, item.skipped));
     if (!item.known.health) return void(++unjudged);
     ++result.tensors;
-    const auto [entry, added] =
-        watchers.try_emplace(item.rank, Watcher::Options{.builtin_rules = rules.empty()});
+    const auto [entry, added] = watchers.try_emplace(
+        {item.rank, item.attempt}, Watcher::Options{.builtin_rules = rules.empty()});
     Watcher& watcher = entry->second;
     for (std::size_t i = 0; added && i < rules.size(); ++i) watcher.add(rules[i]);
     if (rules.empty() ? item.is_intermediate && trace != nullptr : !watcher.matches(item.name))

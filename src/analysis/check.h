@@ -13,9 +13,9 @@ namespace tensorblame {
 /// A tensor whose values a narrower float type could not hold.
 struct CastRisk {
   std::string tensor;
-  DType dtype;
-  bool overflows;  ///< Otherwise all of it rounds to zero.
-  double abs_max;
+  DType dtype = DType::float16;
+  bool overflows = false;  ///< Otherwise all of it rounds to zero.
+  double abs_max = 0;
 };
 
 struct CheckResult {
@@ -29,6 +29,9 @@ struct CheckResult {
   std::vector<std::string> gaps;
   std::uint64_t tensors = 0;
 
+  /// Adds the result for the next part of the same source.
+  void append(const CheckResult& next);
+
   /// 1 for a hit of a given rule, or of a built-in one at error level. Failing that, 2 if there was
   /// no tensor, or a given rule was never checked.
   int exit_status() const;
@@ -36,5 +39,8 @@ struct CheckResult {
 
 /// With no rules given, the built-in ones are used.
 CheckResult check(const Source& source, const std::vector<Rule>& rules);
+
+/// The same without what concerns a trace as a whole: its verdict, and the drift of its replicas.
+CheckResult check_items(const Source& source, const std::vector<Rule>& rules);
 
 }  // namespace tensorblame

@@ -134,7 +134,7 @@ void Debugger::next_step() {
     growth = state_->growth.add(state_->step++, state_->watcher.named_bytes());
   }
   // Where there is a framework, its optimizer counts the trace's steps.
-  if (recorder::active() && recorder::host() == nullptr) {
+  if (recorder::is_open() && recorder::host() == nullptr) {
     release_unread_outputs();
     recorder::complete_step();
   }

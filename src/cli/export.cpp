@@ -34,8 +34,10 @@ void add_export(CLI::App& app, int& status) {
       "Example:\n  tensorblame export model.gguf --to safetensors -o model.safetensors");
   command->callback([options, &status] {
     const auto source = options->source.open();
-    for (const auto& precious : {options->source.path(), std::filesystem::current_path()}) {
-      if (options->force && holds(options->output, precious))
+    std::vector<std::filesystem::path> precious = options->source.paths();
+    precious.push_back(std::filesystem::current_path());
+    for (const std::filesystem::path& path : precious) {
+      if (options->force && holds(options->output, path))
         throw Error(options->output +
                     " is or holds the source or the working directory, and is never replaced");
     }

@@ -19,7 +19,8 @@ void add_flow(CLI::App& app, int& status) {
   command->callback([options, &status] {
     const std::vector<LayerFlow> layers = gradient_flow(*options->source.open());
     if (layers.empty())
-      throw Error(options->source.path().string() + " has no gradients or weight updates by step");
+      throw Error(options->source.paths().front().string() +
+                  " has no gradients or weight updates by step");
     print(options->json ? flow_json(layers) : flow_text(layers));
     status = 0;
   });

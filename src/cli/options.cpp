@@ -52,9 +52,11 @@ std::vector<Rule> RuleOptions::parse() const {
   return rules;
 }
 
-void SourceOptions::add_to(CLI::App& command) {
-  command.add_option("source", path_,
+void SourceOptions::add_to(CLI::App& command, bool takes_several) {
+  CLI::Option* source =
+      add_repeatable(command, "source", paths_,
                      "A trace, tensor file or dump; by default the latest run from here");
+  if (takes_several) source->expected(1, CLI::detail::expected_max_vector_size);
   auto* dtype = command.add_option("--dtype", dtype_, "Read the file as raw binary of this type");
   command.add_option("--shape", shape_, "Its shape, such as 4,128; by default it is flat")
       ->needs(dtype);
@@ -74,8 +76,9 @@ void SourceOptions::add_selection_to(CLI::App& command, bool with_names) {
                      "Only what this source line made, such as train.py:12");
 }
 
-std::filesystem::path SourceOptions::path() const {
-  return path_ ? std::filesystem::path(*path_) : latest_trace_folder();
+std::vector<std::filesystem::path> SourceOptions::paths() const {
+  if (paths_.empty()) return {latest_trace_folder()};
+  return {paths_.begin(), paths_.end()};
 }
 
 std::unique_ptr<Source> SourceOptions::open() const {
@@ -86,7 +89,7 @@ std::unique_ptr<Source> SourceOptions::open() const {
       throw Error(fmt::format("\"{}\" is not a dtype such as float32, bf16 or int8", dtype_));
     raw = {*dtype, shape_ ? parse_shape(*shape_) : Dims{-1}};
   }
-  return select(with_progress(open_source(path(), raw)), selection_);
+  return select(with_progress(open_source(paths(), raw)), selection_);
 }
 
 bool use_colour() {

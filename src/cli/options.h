@@ -26,15 +26,15 @@ class RuleOptions {
 class SourceOptions {
  public:
   /// Adds the source itself, and --dtype and --shape for raw binary.
-  void add_to(CLI::App& command);
+  void add_to(CLI::App& command, bool takes_several = true);
   void add_selection_to(CLI::App& command, bool with_names = true);
 
   /// While it is read, a terminal is shown the progress.
   std::unique_ptr<Source> open() const;
-  std::filesystem::path path() const;
+  std::vector<std::filesystem::path> paths() const;
 
  private:
-  std::optional<std::string> path_;
+  std::vector<std::string> paths_;
   std::string dtype_;
   std::optional<std::string> shape_;
   Selection selection_;

@@ -21,13 +21,14 @@ struct RunOptions {
   recorder::Settings settings;
   RuleOptions rules;
   bool eager = false;
+  bool append = false;
   std::vector<std::string> command;
 };
 
 /// Puts our sitecustomize on Python's path for the length of the run.
 class PythonHook {
  public:
-  explicit PythonHook(const fs::path& trace) : folder_(trace / "python") {
+  explicit PythonHook(const fs::path& parent) : folder_(parent / "python") {
     fs::create_directory(folder_);
     write_new_file(folder_ / "sitecustomize.py", embedded::sitecustomize);
     // A path with a colon cannot be listed. The wheel's .pth file then does the job alone.
@@ -48,8 +49,9 @@ class PythonHook {
   fs::path folder_;
 };
 
-End record_command(const RunOptions& options, const recorder::Settings& settings) {
-  const PythonHook hook(settings.trace);
+End record_command(const RunOptions& options, const Launch& launch) {
+  const recorder::Settings& settings = launch.settings();
+  const PythonHook hook(launch.folder());
   for (const auto& [name, value] : to_environment(settings)) setenv(name.c_str(), value.c_str(), 1);
   preload_ggml_adapter();
   if (options.eager) setenv("TORCHDYNAMO_DISABLE", "1", 1);
@@ -71,13 +73,12 @@ std::vector<std::string> words_of_program(const CLI::App& command) {
 }
 
 int run(const RunOptions& options) {
-  Launch launch(options.output, options.settings, options.command);
+  Launch launch(options.output, options.settings, options.command, options.append);
   End end;
   try {
-    end = record_command(options, launch.settings());
+    end = record_command(options, launch);
   } catch (const Error&) {
-    // Nothing ran, so the same -o must work once the command is corrected.
-    for (const auto& entry : fs::directory_iterator(launch.settings().trace)) fs::remove_all(entry);
+    launch.abandon();  // The same -o must work once the command is corrected.
     throw;
   }
   int status = could_not_do_the_job;
@@ -113,10 +114,18 @@ void add_run(CLI::App& app, int& status) {
   command->add_flag("--stop", options->settings.stop_at_fault,
                     "End the program at its first fault or hit");
   command->add_flag("--eager", options->eager, "Turn torch.compile off, to see inside its regions");
-  command->add_option("--budget", options->settings.budget, "Disk for each process's ops [256MiB]")
+  command->add_option("--budget", options->settings.budget, "Disk for each process [256MiB]")
       ->transform(CLI::AsSizeValue(false))
-      ->check(CLI::Range(std::uint64_t{1} << 20, std::uint64_t{1} << 50).description(""))
       ->type_name("");
+  command
+      ->add_option("--last", options->settings.last, "Keep only the newest N ops of each process")
+      ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""))
+      ->type_name("N");
+  command->add_option("--every", options->settings.every, "Record only every Nth step")
+      ->type_name("N");
+  command->add_option("--steps", options->settings.steps, "Record only these steps, such as 0,500-")
+      ->type_name("STEPS");
+  command->add_flag("--append", options->append, "Add to the trace in DIR, as after a restart");
   // A positional option would have its words parsed, and split "[a,b]" in two.
   command->prefix_command();
   command->usage("Usage: tensorblame run [OPTIONS] -- COMMAND...");

@@ -14,7 +14,7 @@ void add_show(CLI::App& app, int& status) {
   const auto options = std::make_shared<Options>();
   CLI::App* command = app.add_subcommand(
       "show", "Show one tensor: its summary, where its bad values are, and its values");
-  options->source.add_to(*command);
+  options->source.add_to(*command, false);
   command->add_option("name", options->name, "The tensor; it may be left out if there is only one");
   command->add_option("slice", options->slice, "A NumPy slice, such as '[0, 2:5, ...]'");
   options->source.add_selection_to(*command, false);

@@ -21,7 +21,7 @@ class _TorchImportWatcher:
             f"Install it there: {sys.executable} -m pip install tensorblame"
         )
         print(f"tensorblame: not recording {problem}", file=sys.stderr)
-        notice = os.path.join(os.path.dirname(_HERE), f"notice-{os.getpid()}")
+        notice = os.path.join(_HERE, os.pardir, os.pardir, f"notice-{os.getpid()}")
         with open(notice, "w", errors="backslashreplace") as file:
             file.write(problem)
 

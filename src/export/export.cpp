@@ -47,6 +47,16 @@ std::vector<Item> items_with_values(const Source& source, std::string_view forma
   return items;
 }
 
+bool is_part_of_export(const std::filesystem::directory_entry& entry, std::string_view format) {
+  std::filesystem::path path = entry;
+  const std::string name = path.filename();
+  if (entry.is_directory()) return format == "parquet" && name.starts_with("rank=");
+  if (format == "parquet") return name.starts_with("part-") && name.ends_with(".parquet");
+  if (format == "tfdbg2") return name.starts_with("tfdbg_events.");
+  return is_one_of(path.extension().string(), ".f32 .json") &&
+         exists(path.replace_extension(".f32"));
+}
+
 /// Replacing is for an earlier export, and never for the source or a folder of other things.
 void check_replaceable(const std::filesystem::path& target, std::string_view format) {
   const auto check_file = [&](const std::filesystem::path& file) {
@@ -54,15 +64,11 @@ void check_replaceable(const std::filesystem::path& target, std::string_view for
       throw Error(file.string() + " is part of the source, and is never replaced");
   };
   if (!is_directory(target)) return check_file(target);
-  if (format != "stage" && format != "tfdbg2")
+  if (!is_one_of(format, "stage tfdbg2 parquet"))
     throw Error(fmt::format("{} is a folder: name the {} file to write", target.string(), format));
-  for (std::filesystem::path file : std::filesystem::directory_iterator(target)) {
-    check_file(file);
-    const std::string entry = file.filename();
-    const bool is_ours = format == "tfdbg2" ? entry.starts_with("tfdbg_events.")
-                                            : is_one_of(file.extension().string(), ".f32 .json") &&
-                                                  exists(file.replace_extension(".f32"));
-    if (!is_ours || is_directory(target / entry)) {
+  for (const auto& found : std::filesystem::recursive_directory_iterator(target)) {
+    check_file(found);
+    if (const std::string entry = found.path().filename(); !is_part_of_export(found, format)) {
       throw Error(
           fmt::format("{} holds {}, which is not part of a {} export, so it is never replaced",
                       target.string(), entry, format));
@@ -77,8 +83,11 @@ ExportResult export_source(const Source& source, std::string_view format,
   check_replaceable(target, format);
   Staging staging(target, replace);
   ExportResult result;
-  if (format == "tfdbg2" || format == "perfetto") {
-    result.tensors = (format == "tfdbg2" ? write_tfdbg2 : write_perfetto)(source, staging.path());
+  if (is_one_of(format, "tfdbg2 parquet perfetto")) {
+    const auto write = format == "tfdbg2"    ? write_tfdbg2
+                       : format == "parquet" ? write_parquet
+                                             : write_perfetto;
+    result.tensors = write(source, staging.path());
   } else {
     std::vector<Item> items = items_with_values(source, format, result.skipped);
     result.tensors = items.size();

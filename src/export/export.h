@@ -9,8 +9,8 @@
 
 namespace tensorblame {
 
-inline constexpr std::array<std::string_view, 5> export_formats{"npz", "safetensors", "stage",
-                                                                "tfdbg2", "perfetto"};
+inline constexpr std::array<std::string_view, 6> export_formats{
+    "npz", "safetensors", "stage", "tfdbg2", "parquet", "perfetto"};
 
 struct ExportResult {
   std::uint64_t tensors = 0;
@@ -26,6 +26,7 @@ ExportResult export_source(const Source& source, std::string_view format,
 void write_npz(std::span<Item> items, const std::filesystem::path& path);
 void write_safetensors(std::span<Item> items, const std::filesystem::path& path);
 std::uint64_t write_tfdbg2(const Source& source, const std::filesystem::path& path);
+std::uint64_t write_parquet(const Source& source, const std::filesystem::path& path);
 std::uint64_t write_perfetto(const Source& source, const std::filesystem::path& path);
 
 }  // namespace tensorblame

@@ -144,7 +144,23 @@ void read_model_folder(const fs::path& folder, std::span<const fs::path> paths, 
   throw Error(fmt::format("{}: this folder holds no trace, dump or tensor file", folder.string()));
 }
 
+std::unique_ptr<Source> open_nodes(std::span<const fs::path> folders) {
+  auto trace = std::make_shared<Trace>(Trace::open(folders));
+  const auto is_rank = [](const auto& stream) { return stream->start.rank >= 0; };
+  if (folders.size() > 1 && std::ranges::none_of(trace->streams, is_rank)) {
+    throw Error(
+        fmt::format("{} and {} have no ranks, so they are not the nodes of one run: name one",
+                    folders[0].string(), folders[1].string()));
+  }
+  return source_of(std::move(trace));
+}
+
 }  // namespace
+
+std::unique_ptr<Source> open_source(std::span<const fs::path> paths,
+                                    const std::optional<RawLayout>& raw) {
+  return paths.size() == 1 ? open_source(paths.front(), raw) : open_nodes(paths);
+}
 
 std::unique_ptr<Source> open_source(const fs::path& path, const std::optional<RawLayout>& raw) {
   Items items;
@@ -166,6 +182,8 @@ std::unique_ptr<Source> open_source(const fs::path& path, const std::optional<Ra
       const std::string name = fs::weakly_canonical(entry).filename();
       return name.starts_with("rank_") && parse_integer(name.substr(5)) && fs::is_directory(entry);
     };
+    if (const auto nodes = those(is_trace_folder); !nodes.empty() && nodes.size() == paths.size())
+      return open_nodes(nodes);
     if (const auto sets = those([](auto& entry) { return entry.extension() == ".metadata"; });
         !sets.empty())
       return open_tfdbg2(sets);

@@ -17,4 +17,8 @@ struct RawLayout {
 std::unique_ptr<Source> open_source(const std::filesystem::path& path,
                                     const std::optional<RawLayout>& raw = {});
 
+/// Several paths are the traces of the nodes of one run.
+std::unique_ptr<Source> open_source(std::span<const std::filesystem::path> paths,
+                                    const std::optional<RawLayout>& raw = {});
+
 }  // namespace tensorblame

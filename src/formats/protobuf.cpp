@@ -70,26 +70,26 @@ std::vector<std::byte> Message::elements(std::uint64_t number, int size, bool ar
   return bytes;
 }
 
-void MessageWriter::put_varint(std::uint64_t value) {
-  for (; value >= 0x80; value >>= 7) bytes_ += static_cast<char>(value | 0x80);
-  bytes_ += static_cast<char>(value);
+void append_varint(std::string& bytes, std::uint64_t value) {
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  bytes += static_cast<char>(value);
 }
 
 MessageWriter& MessageWriter::integer(int number, std::int64_t value) {
-  put_varint(number << 3 | Field::varint);
-  put_varint(value);
+  append_varint(bytes_, number << 3 | Field::varint);
+  append_varint(bytes_, value);
   return *this;
 }
 
 MessageWriter& MessageWriter::real(int number, double value) {
-  put_varint(number << 3 | Field::fixed64);
+  append_varint(bytes_, number << 3 | Field::fixed64);
   bytes_ += as_text(std::as_bytes(std::span(&value, 1)));
   return *this;
 }
 
 MessageWriter& MessageWriter::text(int number, std::string_view value) {
-  put_varint(number << 3 | Field::delimited);
-  put_varint(value.size());
+  append_varint(bytes_, number << 3 | Field::delimited);
+  append_varint(bytes_, value.size());
   bytes_ += value;
   return *this;
 }

@@ -52,6 +52,8 @@ class Message {
   Bytes bytes_;
 };
 
+void append_varint(std::string& bytes, std::uint64_t value);
+
 class MessageWriter {
  public:
   MessageWriter& integer(int number, std::int64_t value);
@@ -63,8 +65,6 @@ class MessageWriter {
   const std::string& bytes() const { return bytes_; }
 
  private:
-  void put_varint(std::uint64_t value);
-
   std::string bytes_;
 };
 

@@ -19,6 +19,8 @@ bool touches_device(const Op& op) {
 }
 
 bool writes_to_one_stream(const Op& op) {
+  // A collective must not hold up the host, so it waits its turn although it writes nothing yet.
+  if (op.shipment != nullptr && op.outputs.empty()) return is_on_device(op.inputs.front());
   return !op.outputs.empty() && std::ranges::all_of(op.outputs, [&](const Operand& output) {
     return is_on_device(output) &&
            cuda::Stream::of(output.view) == cuda::Stream::of(op.outputs.front().view);

@@ -19,7 +19,8 @@ bool is_read(const Operand& output) {
 }  // namespace
 
 cuda::Ring& DeviceQueue::ring_of(const Op& op) {
-  const cuda::Stream stream = cuda::Stream::of(op.outputs.front().view);
+  const cuda::Stream stream =
+      cuda::Stream::of((op.outputs.empty() ? op.inputs : op.outputs).front().view);
   const auto found = rings_.find(stream);
   if (found != rings_.end()) return *found->second;
   return *rings_.emplace(stream, std::make_unique<cuda::Ring>(cuda::backend(), stream, slots_))
@@ -61,6 +62,7 @@ void DeviceQueue::push(const Op& op, std::uint32_t thread) {
   queued.op.inputs = std::span(queued.operands).first(op.inputs.size());
   queued.op.outputs = std::span(queued.operands).last(op.outputs.size());
   queued.op.call = {};
+  queued.op.speller = nullptr;
 }
 
 void DeviceQueue::end_batch() {

@@ -18,6 +18,9 @@ constexpr const char* stop_variable = "TENSORBLAME_STOP";
 constexpr const char* break_variable = "TENSORBLAME_BREAK";
 constexpr const char* rules_variable = "TENSORBLAME_WATCH";
 constexpr const char* budget_variable = "TENSORBLAME_BUDGET";
+constexpr const char* last_variable = "TENSORBLAME_LAST";
+constexpr const char* every_variable = "TENSORBLAME_EVERY";
+constexpr const char* steps_variable = "TENSORBLAME_STEPS";
 constexpr const char* level_variable = "TENSORBLAME_LEVEL";
 constexpr const char* keep_variable = "TENSORBLAME_KEEP";
 constexpr const char* keep_op_variable = "TENSORBLAME_KEEP_OP";
@@ -63,6 +66,9 @@ std::vector<std::pair<std::string, std::string>> to_environment(
           {break_variable, settings.break_at_fault ? "1" : "0"},
           {rules_variable, joined(settings.rules)},
           {budget_variable, std::to_string(settings.budget)},
+          {last_variable, std::to_string(settings.last)},
+          {every_variable, std::to_string(settings.every)},
+          {steps_variable, settings.steps},
           {level_variable, std::to_string(static_cast<int>(settings.level))},
           {keep_variable, joined(settings.keep.names)},
           {keep_op_variable, settings.keep.op},
@@ -80,14 +86,20 @@ std::optional<recorder::Settings> settings_from_environment() {
   settings.keep = {list_variable(keep_variable), std::string(variable(keep_op_variable)),
                    std::string(variable(keep_step_variable))};
   settings.budget = integer_variable(budget_variable, settings.budget);
+  settings.last = integer_variable(last_variable, settings.last);
+  settings.every = std::max<std::int64_t>(integer_variable(every_variable, settings.every), 1);
+  settings.steps = variable(steps_variable);
   return settings;
 }
 
-std::int64_t rank_from_environment() {
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}) {
-    if (const auto rank = integer_variable<std::int64_t>(name, -1); rank >= 0) return rank;
-  }
-  return -1;
+Start job_from_environment() {
+  Start start;
+  for (const char* name : {"SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "RANK"})
+    start.rank = integer_variable(name, start.rank);
+  for (const char* name : {"SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT"})
+    start.job.append(variable(name)).push_back(' ');
+  start.restart = integer_variable<std::int64_t>("TORCHELASTIC_RESTART_COUNT", 0);
+  return start;
 }
 
 }  // namespace tensorblame

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "source/records.h"
 #include "tensorblame/recorder.h"
 
 namespace tensorblame {
@@ -18,7 +19,7 @@ std::vector<std::pair<std::string, std::string>> to_environment(const recorder::
 /// Empty unless a launcher started this process.
 std::optional<recorder::Settings> settings_from_environment();
 
-/// The rank that torchrun, Slurm or Open MPI gave this process, or -1.
-std::int64_t rank_from_environment();
+/// The rank, job and restart count that torchrun, Slurm or Open MPI gave this process.
+Start job_from_environment();
 
 }  // namespace tensorblame

@@ -5,12 +5,14 @@
 #include <cstdlib>
 #include <list>
 
+#include "analysis/blame/exhibit.h"
 #include "analysis/blame/op_type.h"
 #include "analysis/blame/tracker.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/device.h"
 #include "kernels/float_mode.h"
 #include "record/alarm.h"
+#include "record/arrivals.h"
 #include "record/device_operands.h"
 #include "record/device_queue.h"
 #include "record/environment.h"
@@ -34,6 +36,7 @@ constexpr std::size_t most_stored_inputs = 1024;
 constexpr std::size_t most_stored_outputs = 256;
 
 std::atomic<Host*> current_host = nullptr;
+std::atomic<bool> has_exchanged = false;
 std::atomic<void (*)()> finishing_callback = nullptr;
 
 std::uint32_t thread_number() {
@@ -57,15 +60,23 @@ struct State : Tracker::Listener {
   std::list<Recording> recordings;
   Tracker tracker{*this};
   std::uint64_t ops = 0;
-  std::int64_t step = 0;
+  Process process;
+  std::int64_t& step = process.step;
   bool has_steps = false;
+  Sequences sequences;
   StoredOp stored;
   WeightSamples samples;
   GrowthDetector growth;
   DeviceQueue queue;
 
-  void born(const Origin& origin) override {
-    for (Recording& recording : recordings) recording.casebook().born(origin);
+  void born(Origin& origin, const Op& op) override {
+    std::int64_t room = 0;
+    for (Recording& recording : recordings) {
+      recording.casebook().born(origin);
+      room = std::max(room, recording.room_for_inputs());
+    }
+    if (origin.cause >= Cause::overflow && origin.birth.op_index == op.index)
+      origin.exhibit = make_exhibit(op, origin.birth, room);
   }
 
   void absorbed(const Origin& origin, const Name* by) override {
@@ -75,19 +86,39 @@ struct State : Tracker::Listener {
   void harmed(const Link& link, const Harm& harm, Outcome outcome) override {
     for (Recording& recording : recordings) {
       if (const Finding* finding = recording.casebook().harmed(link, harm, outcome))
-        recording.announce(*finding);
+        recording.announce(*finding, *link.origin);
     }
   }
 
-  void sent(const Link& link, std::uint64_t fingerprint) override {
-    for (Recording& recording : recordings) recording.note_handoff(link, fingerprint);
+  void sent(const Link& link, const Handoff& handoff) override {
+    for (Recording& recording : recordings) recording.note_handoff(link, handoff);
   }
 
   void add_recording(const Settings& settings) {
     queue.retry();
-    recordings.emplace_back(settings, ops);
+    recordings.emplace_back(settings, ops, process);
     if (settings.level == Level::values) detail::keeps_values = true;
     if (has_steps) recordings.back().set_flag(&Progress::has_steps);
+    begin_step();
+  }
+
+  /// A step that one recording wants goes into all of them.
+  void begin_step() {
+    detail::open = !recordings.empty();
+    detail::active = std::ranges::any_of(recordings, [&](auto& x) { return x.wants(step); });
+    if (detail::open && !detail::active) tracker.note_skipped_step();
+  }
+
+  void complete_step() {
+    if (detail::active) {
+      process.trends.end_step(step);
+    } else {
+      static const Name* const skipped = intern("the ops of steps that were skipped");
+      for (Recording& recording : recordings) recording.note_unobserved(skipped, nullptr);
+      samples = {};  // An update ratio is that of one step.
+    }
+    ++step;
+    begin_step();
   }
 
   Alarm take_alarm() {
@@ -114,9 +145,12 @@ struct State : Tracker::Listener {
       recording.finish();
     }
     recordings.remove_if(is_chosen);
+    begin_step();
     if (!recordings.empty()) return;
-    detail::active = detail::keeps_values = false;
+    detail::keeps_values = false;
     step = 0;
+    process.trends = {};
+    sequences = {};
     has_steps = false;
     tracker.reset();
     samples = {};
@@ -126,6 +160,7 @@ struct State : Tracker::Listener {
   /// A forked child leaves its parent's streams alone, and starts its own.
   void restart_in_child() {
     queue.abandon();
+    process.is_fork = true;
     for (const Recording& inherited : std::exchange(recordings, {})) {
       add_recording(inherited.settings());
     }
@@ -145,6 +180,8 @@ struct State : Tracker::Listener {
         stored.inputs.push_back(input.buffer->writer);
       }
     }
+    if (op.shipment != nullptr && op.outputs.empty()) op.shipment->writers = stored.inputs;
+    if (op.shipment != nullptr) stored.inputs = op.shipment->writers;
     stored.outputs.resize(std::min(op.outputs.size(), most_stored_outputs));
     for (std::size_t slot = 0; slot < stored.outputs.size(); ++slot) {
       const Operand& output = op.outputs[slot];
@@ -154,6 +191,7 @@ struct State : Tracker::Listener {
       kept.replaces = fills_buffer(output) ? ValueId{} : output.buffer->writer;
       kept.summary = output.summary;
     }
+    process.trends.add(stored);
     for (Recording& recording : recordings) recording.write(stored, op);
   }
 
@@ -280,6 +318,39 @@ bool try_to_enqueue(Op& op) {
   return true;
 }
 
+void record_now(Op& op) {
+  if (touches_device(op)) [[unlikely]] {
+    if (try_to_enqueue(op)) return;
+    wait_for_inputs(op);
+  }
+  for (Operand& output : op.outputs) {
+    if (op.is_summarized) break;
+    output.summary =
+        output.access == Access::allocated ? Summary{} : summarize(output.view, op.threads);
+  }
+  Locked state;
+  op.index = ++state->ops;
+  op.step = state->step;
+  state->finish_op(op, thread_number());
+  state.unlock_and_respond(op.place.site, op.inputs, op.outputs);
+}
+
+void record_arrivals(std::span<const Operand> operands, Threads threads = {.count = 1}) {
+  if (!has_exchanged.load(std::memory_order_relaxed)) [[likely]] {
+    return;
+  }
+  std::vector<std::pair<Op, Operand>> arrivals;
+  {
+    const Locked state;
+    for (const Operand& operand : operands)
+      std::ranges::move(take_arrivals(operand), std::back_inserter(arrivals));
+  }
+  for (auto& [op, output] : arrivals) {
+    std::tie(op.outputs, op.threads, op.start) = std::tuple(std::span(&output, 1), threads, now());
+    record_now(op);
+  }
+}
+
 /// For an event that reads the tensor now. The result may have no values.
 Operand settled(Locked& state, Operand tensor) {
   if (!is_on_device(tensor)) return tensor;
@@ -292,13 +363,10 @@ Operand settled(Locked& state, Operand tensor) {
 }  // namespace
 
 std::atomic<bool> detail::active = false;
+std::atomic<bool> detail::open = false;
 std::atomic<bool> detail::keeps_values = false;
 
-void start(const Settings& settings) {
-  const Locked state;
-  state->add_recording(settings);
-  detail::active = true;
-}
+void start(const Settings& settings) { Locked()->add_recording(settings); }
 
 void finish(const std::filesystem::path& trace) {
   if (const auto callback = finishing_callback.load()) callback();
@@ -312,6 +380,13 @@ void finish_all() {
   Locked state;
   state.drain(true);
   state->finish_if([](const Recording& /*recording*/) { return true; });
+}
+
+void flush() {
+  Locked state;
+  state.drain(true);
+  for (Recording& recording : state->recordings) recording.flush();
+  state.unlock_and_respond(nullptr, {});
 }
 
 void before_finishing(void (*callback)()) { finishing_callback = callback; }
@@ -338,6 +413,7 @@ void set_host(Host* host) { current_host = host; }
 Host* host() { return current_host.load(std::memory_order_acquire); }
 
 void prepare(Op& op) {
+  record_arrivals(op.inputs);
   const Locked state;
   op.index = state->ops + 1;
   op.step = state->step;
@@ -348,20 +424,40 @@ void prepare(Op& op) {
 }
 
 void record(Op& op) {
-  if (touches_device(op)) [[unlikely]] {
-    if (try_to_enqueue(op)) return;
-    wait_for_inputs(op);
+  if (has_exchanged.load(std::memory_order_relaxed)) [[unlikely]] {
+    if (const Locked state; is_delivery(op)) return;
+    record_arrivals(op.inputs, op.threads);
+    record_arrivals(op.outputs, op.threads);
   }
-  for (Operand& output : op.outputs) {
-    if (op.is_summarized) break;
-    output.summary =
-        output.access == Access::allocated ? Summary{} : summarize(output.view, op.threads);
+  record_now(op);
+}
+
+void begin_exchange(Op& op, Exchange exchange) {
+  has_exchanged = true;
+  {
+    const Locked state;
+    const Transfer transfer = state->sequences.next(exchange);
+    for (Recording& recording : state->recordings)
+      recording.note_membership({transfer.group, exchange.rank, exchange.size});
+    if (!active()) return;
+    op.shipment = std::make_shared<Shipment>(Shipment{std::move(exchange), transfer});
   }
-  Locked state;
-  op.index = ++state->ops;
-  op.step = state->step;
-  state->finish_op(op, thread_number());
-  state.unlock_and_respond(op.place.site, op.inputs, op.outputs);
+  record_arrivals(op.inputs, op.threads);
+  const std::span<Operand> outputs = std::exchange(op.outputs, {});
+  if (!op.inputs.empty()) record_now(op);
+  const Locked state;
+  expect_arrivals(op, outputs);
+}
+
+void set_rank(std::int64_t rank) {
+  const Locked state;
+  state->process.rank = rank;
+  for (Recording& recording : state->recordings) recording.write_progress();
+}
+
+void declare_replica(Buffer& buffer, std::int32_t lowest_rank) {
+  const Locked state;
+  buffer.replica_of = lowest_rank;
 }
 
 void begin_batch() { Locked()->queue.begin_batch(); }
@@ -389,8 +485,9 @@ const Name* device_obstacle(const View& view) {
 }
 
 void observe(const Name* name, Role role, const View& tensor, const Place& place,
-             const Summary* summary, const Name* op) {
-  StoredTensor stored{.name = name, .op = op, .role = role, .place = place};
+             const Summary* summary, const Name* op, std::int64_t replica_of) {
+  StoredTensor stored{
+      .name = name, .op = op, .role = role, .place = place, .replica_of = replica_of};
   stored.value = {
       tensor.dtype, tensor.shape, {}, summary != nullptr ? *summary : summarize(tensor)};
   Locked state;
@@ -398,6 +495,7 @@ void observe(const Name* name, Role role, const View& tensor, const Place& place
   stored.step = state->step;
   if (role == Role::weight && tensor.data != nullptr && tensor.device.is_cpu())
     state->samples.measure(tensor, stored);
+  state->process.trends.add(stored);
   for (Recording& recording : state->recordings) recording.write(stored, tensor);
   const Operand named{.view = tensor, .argument = name->text};
   state.unlock_and_respond(place.site, {}, {&named, 1});
@@ -434,6 +532,7 @@ void absorb(Buffer& whole, const Buffer& part, std::int64_t offset) {
 
 void reach(const Place& place, const Operand& tensor, Result result, const Name* by) {
   static const OpType* const input = op_type("input");
+  record_arrivals({&tensor, 1});
   Locked state;
   const Op op{.type = input, .place = place, .index = state->ops, .step = state->step};
   state->tracker.reach(op, settled(state, tensor), result, by);
@@ -441,6 +540,7 @@ void reach(const Place& place, const Operand& tensor, Result result, const Name*
 }
 
 void send(const Operand& tensor) {
+  record_arrivals({&tensor, 1});
   Locked state;
   if (const Operand here = settled(state, tensor); !here.lost) state->tracker.send(here);
 }
@@ -468,7 +568,7 @@ void complete_step(std::int64_t live_bytes) {
   {
     const Locked state;
     if (live_bytes >= 0) growth = state->growth.add(state->step, live_bytes);
-    ++state->step;
+    state->complete_step();
   }
   if (growth) note_hit(*growth);
 }

@@ -5,6 +5,9 @@
 
 #include <bit>
 
+#include "analysis/blame/exhibit.h"
+#include "analysis/blame/senders.h"
+#include "analysis/selection.h"
 #include "record/environment.h"
 #include "report/text.h"
 #include "report/verdict_report.h"
@@ -12,10 +15,27 @@
 #include "source/trace_folder.h"
 
 namespace tensorblame {
+namespace {
 
-Recording::Recording(recorder::Settings settings, std::uint64_t ops_before)
+std::vector<KeptTensor> store_inputs(const Exhibit& exhibit, StreamWriter& writer) {
+  std::vector<KeptTensor> inputs;
+  for (const auto& [dtype, shape, values] : exhibit.inputs) {
+    KeptTensor& kept = inputs.emplace_back(KeptTensor{.value = {dtype, shape}});
+    if (!values) continue;
+    kept.blob = writer.store({values->view().bytes(), static_cast<std::size_t>(values->nbytes())});
+    kept.blob_strides = values->view().strides;
+    writer.ops().charge(kept.blob->size);
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Recording::Recording(recorder::Settings settings, std::uint64_t ops_before, const Process& process)
     : settings_(std::move(settings)),
       ops_before_(ops_before),
+      process_(process),
+      step_filter_(make_filter({.steps = settings_.steps})),
       casebook_([this](const Finding& finding) {
         with_writer([&](StreamWriter& writer) { writer.write(finding); });
       }) {
@@ -28,10 +48,13 @@ void Recording::with_writer(Write write) {
   if (failed_) return;
   try {
     if (writer_ == nullptr) {
-      const Start start{.rank = rank_from_environment(), .ops_before = ops_before_};
-      writer_ = std::make_unique<StreamWriter>(settings_.trace, start, settings_.budget);
+      Start start = job_from_environment();
+      std::tie(start.rank, start.ops_before, start.is_fork) =
+          std::tuple(rank(), ops_before_, process_.is_fork);
+      writer_ = std::make_unique<StreamWriter>(
+          settings_.trace, start, Retention{settings_.budget, settings_.last, settings_.every});
       clock_origin_ = now();
-      writer_->set_flags(flags_);
+      writer_->write(flags_);
     }
     write(*writer_);
   } catch (const std::exception& error) {
@@ -62,6 +85,19 @@ void Recording::with_keeper(Keep keep) {
   });
 }
 
+std::int64_t Recording::rank() const {
+  return process_.rank >= 0 ? process_.rank : job_from_environment().rank;
+}
+
+bool Recording::wants(std::int64_t step) const {
+  return step % settings_.every == 0 && (settings_.steps.empty() || step_filter_({.step = step}));
+}
+
+std::int64_t Recording::room_for_inputs() const {
+  return std::min<std::int64_t>(16 << 20, static_cast<std::int64_t>(settings_.budget / 16)) -
+         input_bytes_;
+}
+
 void Recording::prepare(const Op& op) {
   with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.prepare(op, writer); });
 }
@@ -71,6 +107,7 @@ void Recording::keep_weight(const Operand& weight) {
 }
 
 void Recording::write(StoredOp& stored, const Op& op) {
+  latest_index_ = op.index;
   with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.keep(op, stored, writer); });
   with_writer([&](StreamWriter& writer) {
     stored.start = op.start - clock_origin_;
@@ -85,6 +122,7 @@ void Recording::write(StoredOp& stored, const Op& op) {
 }
 
 void Recording::write(const StoredTensor& tensor, const View& values) {
+  latest_index_ = tensor.index;
   with_keeper([&](Keeper& keeper, StreamWriter& writer) { keeper.keep(tensor, values, writer); });
   with_writer([&](StreamWriter& writer) { writer.write(tensor); });
   if (!settings_.rules.empty()) {
@@ -116,7 +154,11 @@ void Recording::write_rule_statuses() {
 void Recording::note_hit(const Hit& hit) {
   constexpr std::uint64_t most_stored = 1000;
   const std::uint64_t count = ++hits_of_rule_[{hit.rule, is_finding(hit)}];
-  if (count <= most_stored) with_writer([&](StreamWriter& writer) { writer.write(hit); });
+  if (count > most_stored) return;
+  with_writer([&](StreamWriter& writer) {
+    writer.write(hit);
+    if (is_finding(hit)) writer.ops().pin(OpLog::Keep::for_hit, latest_index_, process_.step);
+  });
   if (count == 1 && is_finding(hit)) alarm_ += fmt::format("tensorblame: {}\n", hit.str());
 }
 
@@ -129,19 +171,71 @@ void Recording::note_unobserved(const Name* what, const Site* site) {
 }
 
 void Recording::set_flag(bool Progress::* flag) {
-  if (std::exchange(flags_.*flag, true) || writer_ == nullptr) return;
-  with_writer([&](StreamWriter& writer) { writer.set_flags(flags_); });
+  if (!std::exchange(flags_.*flag, true)) write_progress();
 }
 
-void Recording::note_handoff(const Link& link, std::uint64_t fingerprint) {
-  const Handoff handoff{fingerprint, casebook_.sent(link), wall_time()};
-  with_writer([&](StreamWriter& writer) { writer.write(handoff); });
+void Recording::write_progress() {
+  if (writer_ == nullptr) return;
+  flags_.rank = process_.rank;
+  flags_.ops_dropped = writer_->ops().dropped();
+  with_writer([&](StreamWriter& writer) { writer.write(flags_); });
 }
 
-void Recording::announce(const Finding& finding) {
+void Recording::note_membership(const Membership& membership) {
+  if (groups_.insert(membership.group).second)
+    with_writer([&](StreamWriter& writer) { writer.write(membership); });
+}
+
+void Recording::note_handoff(const Link& link, const Handoff& handoff) {
+  std::optional<Handoff> complete = casebook_.sent(link, handoff);
+  if (!complete) return;
+  complete->time = wall_time();
+  with_writer([&](StreamWriter& writer) { writer.write(*complete); });
+  // This process may never learn that it did harm. Some room is left for the faults that it does
+  // see.
+  constexpr std::size_t most_on_suspicion = 2;
+  if (link.origin->cause > Cause::outside && !handoff.is_expected &&
+      births_with_evidence_.size() < most_on_suspicion)
+    keep_evidence(*link.origin);
+}
+
+Evidence Recording::keep_evidence(const Origin& origin) {
+  const Hop& birth = origin.birth;
+  Evidence evidence{birth.op_index, process_.trends.run_up(birth, process_.step)};
+  if (!births_with_evidence_.insert(birth.op_index).second) return evidence;
+  with_writer([&](StreamWriter& writer) {
+    writer.ops().pin(OpLog::Keep::for_fault, birth.op_index, birth.step);
+    constexpr std::size_t most_inputs = 64;
+    const Exhibit* exhibit = origin.exhibit.get();
+    if (exhibit != nullptr && exhibit->bytes <= room_for_inputs() &&
+        exhibit->inputs.size() <= most_inputs) {
+      try {
+        evidence.inputs = store_inputs(*exhibit, writer);
+        std::tie(evidence.call, evidence.is_narrowed) =
+            std::tie(exhibit->call, exhibit->is_narrowed);
+        input_bytes_ += exhibit->bytes;
+      } catch (const Error&) {
+        // A disk that is nearly full keeps the verdict, and `--repro` says what it lacks.
+      }
+    }
+    writer.write(evidence);
+    writer.sync_journal();
+  });
+  return evidence;
+}
+
+void Recording::announce(const Finding& finding, const Origin& origin) {
   std::error_code ignored;
-  Entry entry{finding, getpid(), rank_from_environment(), flags_.has_steps,
-              std::filesystem::current_path(ignored)};
+  Entry entry{finding, getpid(), rank(), flags_.has_steps, std::filesystem::current_path(ignored)};
+  if ((finding.mask ? *finding.mask : finding.birth()).transfer) {
+    // Only the sender's records tell a fault from a mask, and all ranks must not read them at once.
+    const Result result = finding.harm.result;
+    if (finding.outcome != Outcome::fault || result == Result::host || result == Result::file)
+      return;
+    keep_evidence(origin);
+    alarm_ += fmt::format("tensorblame: {}\n", arrival_line(entry));
+    return;
+  }
   Trace trace;
   if (finding.cause == Cause::outside) {
     try {
@@ -149,20 +243,32 @@ void Recording::announce(const Finding& finding) {
     } catch (const std::exception&) {
       // Without the other processes' records, the blame stays with the data as it arrived.
     }
-    trace_to_sender(entry, trace);
+    Senders(trace).follow(entry);
   }
-  if (entry.finding.outcome == Outcome::fault)
-    alarm_ += fmt::format("\ntensorblame: {}\n", fault_text(entry));
+  if (entry.finding.outcome != Outcome::fault) return;
+  const Evidence evidence = keep_evidence(origin);
+  entry.evidence = &evidence;
+  alarm_ += fmt::format("\ntensorblame: {}\n", fault_text(entry));
+}
+
+void Recording::write_counts() {
+  casebook_.flush();
+  write_rule_statuses();
+  write_progress();
+  for (const auto& entry : gaps_)
+    with_writer([&](StreamWriter& writer) { writer.write(entry.second); });
+}
+
+void Recording::flush() {
+  if (writer_ == nullptr) return;
+  write_counts();
+  with_writer([](StreamWriter& writer) { writer.sync(); });
 }
 
 void Recording::finish() {
   if (writer_ == nullptr) return;
-  casebook_.flush();
-  write_rule_statuses();
-  with_writer([&](StreamWriter& writer) {
-    for (const auto& [what, gap] : gaps_) writer.write(gap);
-    writer.finish({});
-  });
+  write_counts();
+  with_writer([](StreamWriter& writer) { writer.finish({}); });
 }
 
 }  // namespace tensorblame

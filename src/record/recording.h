@@ -3,9 +3,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "analysis/blame/casebook.h"
+#include "analysis/blame/trends.h"
 #include "analysis/blame/verdict.h"
 #include "record/keeper.h"
 #include "source/stream_writer.h"
@@ -14,15 +16,27 @@
 
 namespace tensorblame {
 
+/// What all the recordings of a process share.
+struct Process {
+  std::int64_t rank = -1;  ///< Unless the framework gives it, it is the environment's.
+  bool is_fork = false;
+  std::int64_t step = 0;
+  Trends trends;
+};
+
 /// This process's part in one trace. A disk that fails costs one message, and never an exception.
 class Recording {
  public:
-  Recording(recorder::Settings settings, std::uint64_t ops_before);
+  Recording(recorder::Settings settings, std::uint64_t ops_before, const Process& process);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
 
   const recorder::Settings& settings() const { return settings_; }
   Casebook& casebook() { return casebook_; }
+
+  bool wants(std::int64_t step) const;
+  /// The most bytes of a culprit's inputs that it would keep.
+  std::int64_t room_for_inputs() const;
 
   void prepare(const Op& op);
   void keep_weight(const Operand& weight);
@@ -32,11 +46,13 @@ class Recording {
 
   void note_hit(const Hit& hit);
   void note_unobserved(const Name* what, const Site* site);
-  void note_handoff(const Link& link, std::uint64_t fingerprint);
+  void note_handoff(const Link& link, const Handoff& handoff);
+  void note_membership(const Membership& membership);
   void set_flag(bool Progress::* flag);
+  void write_progress();
 
   /// Raises the alarm over a finding that has just done harm, unless it proves harmless.
-  void announce(const Finding& finding);
+  void announce(const Finding& finding, const Origin& origin);
 
   /// The text of the faults and first hits since this was last asked.
   std::string take_alarm() {
@@ -46,6 +62,7 @@ class Recording {
   std::uint64_t alarms_taken() const { return alarms_taken_; }
   bool has_alarm() const { return !alarm_.empty(); }
 
+  void flush();
   void finish();
 
  private:
@@ -58,9 +75,19 @@ class Recording {
   void watch(std::string_view name, const StoredOutput& value, const View& values, Role role,
              std::int64_t step, const Name* op, const Site* site);
   void write_rule_statuses();
+  void write_counts();
+  std::int64_t rank() const;
+  /// Once for each birth. Returns it in any case.
+  Evidence keep_evidence(const Origin& origin);
 
   recorder::Settings settings_;
   std::uint64_t ops_before_;
+  const Process& process_;
+  std::function<bool(const Item&)> step_filter_;
+  std::uint64_t latest_index_ = 0;
+  std::int64_t input_bytes_ = 0;
+  std::set<std::uint64_t> births_with_evidence_;
+  std::set<std::uint64_t> groups_;
   std::int64_t clock_origin_ = 0;
   std::unique_ptr<StreamWriter> writer_;
   std::optional<Keeper> keeper_;

@@ -15,7 +15,10 @@ namespace tensorblame {
 using Cell = std::variant<std::monostate, std::int64_t, double, std::string_view, const Dims*>;
 
 struct Column {
+  enum class Type : std::uint8_t { text, integer, real };
+
   std::string_view name;
+  Type type;
   Cell (*of)(const Item&);  ///< The item must have its summary.
 };
 

@@ -71,6 +71,16 @@ void write_birth_fields(JsonWriter& json, const Entry& entry) {
   json.field("last_step", only_if(entry.has_steps, finding.last_step));
 }
 
+void write_trend(JsonWriter& json, const Trend& trend) {
+  json.field("name", name_of(trend));
+  json.field("role", name(trend.role));
+  write_site(json, trend.place.site);
+  json.field("since", trend.points.front().step);
+  json.key("steps").array(trend.points, [&](const Trend::Point& point) { json.value(point.step); });
+  json.key("abs_max").array(trend.points,
+                            [&](const Trend::Point& point) { json.value(point.peak); });
+}
+
 void write_fault(JsonWriter& json, const Entry& fault) {
   const Finding& finding = fault.finding;
   const Diagnosis diagnosis = diagnose(finding.cause, finding.birth());
@@ -88,8 +98,17 @@ void write_fault(JsonWriter& json, const Entry& fault) {
   json.key("path").array(finding.path, [&](const Hop& hop) {
     json.object([&] {
       write_hop_fields(json, hop, fault);
+      const std::int64_t rank = hop.rank >= 0 ? hop.rank : fault.rank;
+      json.field("rank", only_if(rank >= 0, rank));
       json.field("omitted_before", hop.ops_omitted_before);
     });
+  });
+  json.field("ranks", fault.ranks);
+  json.field("spread", fault.spread);
+  json.key("run_up").array([&] {
+    if (fault.evidence == nullptr) return;
+    for (const Trend& trend : fault.evidence->run_up)
+      json.object([&] { write_trend(json, trend); });
   });
   json.key("reached").object([&] {
     const Harm& harm = finding.harm;
@@ -127,9 +146,17 @@ std::string verdict_json(const Verdict& verdict) {
     json.field("status", verdict.exit_status());
     json.field("ops", verdict.ops);
     json.field("ops_dropped", verdict.ops_dropped);
-    json.field("state", verdict.running                       ? "running"
-                        : verdict.died || verdict.signal != 0 ? "died"
-                                                              : "complete");
+    json.key("died").array(verdict.dead, [&](const Stream* stream) {
+      json.object([&] {
+        json.field("rank", only_if(stream->start.rank >= 0, stream->start.rank));
+        json.field("pid", stream->start.pid);
+        json.field("host", non_empty(stream->start.host));
+        json.field("step", only_if(stream->progress.has_steps, stream->last_step));
+      });
+    });
+    const bool has_died =
+        verdict.died || verdict.signal != 0 || (verdict.failed && !verdict.dead.empty());
+    json.field("state", verdict.running ? "running" : has_died ? "died" : "complete");
   });
   return json.str();
 }

@@ -20,6 +20,12 @@ std::string verdict_json(const Verdict& verdict);
 /// "NaN in the loss at step 6, born in the gradient of sqrt".
 std::string headline(const Entry& fault);
 
+/// What a rank says at once when another's bad value does harm on it.
+std::string arrival_line(const Entry& fault);
+
+/// "blocks.0.mlp:addmm", or a tensor's own name.
+std::string name_of(const Trend& trend);
+
 /// "-Inf written by full at train.py:13, absorbed by softmax".
 std::string harmless_line(const Entry& entry);
 

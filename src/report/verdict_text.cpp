@@ -8,6 +8,7 @@
 #include "report/hit_report.h"
 #include "report/text.h"
 #include "report/verdict_report.h"
+#include "source/tensor_names.h"
 
 namespace tensorblame {
 namespace {
@@ -19,7 +20,21 @@ std::string short_name(const Name* op) {
   std::string_view text = text_of(op);
   if (text == "aten::lift_fresh" || text == "aten::set_") return "input";
   if (text.starts_with("aten::")) text.remove_prefix(std::strlen("aten::"));
+  if (text.starts_with("c10d::")) return printable(op_stem(text));
   return printable(text);
+}
+
+/// "rank 2", or "ranks 0-3, 7".
+std::string format_ranks(const std::set<std::int64_t>& ranks) {
+  std::vector<std::string> runs;
+  for (auto first = ranks.begin(); first != ranks.end();) {
+    const auto last =
+        std::adjacent_find(first, ranks.end(), [](auto a, auto b) { return a + 1 != b; });
+    const std::int64_t end = last != ranks.end() ? *last : *ranks.rbegin();
+    runs.push_back(*first == end ? std::to_string(end) : fmt::format("{}-{}", *first, end));
+    first = ranks.upper_bound(end);
+  }
+  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(runs, ", "));
 }
 
 std::string result_words(const Harm& harm) {
@@ -49,6 +64,8 @@ std::string result_words(const Harm& harm) {
 std::string birth_words(const Finding& finding) {
   const Hop& birth = finding.birth();
   std::string op = printable(plain_op_name(birth));
+  if (birth.transfer) return "another rank";
+  if (text_of(birth.op) == skipped_step) return "a step that was skipped";
   if (finding.cause == Cause::outside && finding.harm.result == Result::dump)
     return "what wrote " + printable(text_of(birth.op));
   if (finding.cause == Cause::outside) return "the program's input";
@@ -97,14 +114,16 @@ std::vector<std::string> hop_row(const Hop& hop, const Entry& fault, bool is_bir
     held = "never written";
   }
   const Site* site = hop.place.detail != nullptr ? hop.place.detail : hop.place.site;
-  return {short_name(known_as(hop.op, hop.place)), held,
+  std::string op = short_name(is_exchange(hop) ? hop.op : known_as(hop.op, hop.place));
+  if (is_exchange(hop) && hop.rank >= 0) op += fmt::format(" on rank {}", hop.rank);
+  return {op, held,
           site != nullptr ? format_site(site, fault.directory)
                           : printable(text_of(graph_node(hop.place))),
           is_birth ? "" : printable(describe_readings(hop))};
 }
 
-/// The first hops, and any later one at which an Inf became NaN. A backward function that ran
-/// several ops is one row.
+/// The first hops, and any later one at which an Inf became NaN or changed ranks. A backward
+/// function that ran several ops is one row.
 std::vector<std::string> path_lines(const Entry& fault) {
   const Finding& finding = fault.finding;
   std::vector<std::vector<std::string>> rows;
@@ -119,8 +138,9 @@ std::vector<std::string> path_lines(const Entry& fault) {
     const bool continues_node = !is_birth && hop.place.phase == Phase::backward &&
                                 hop.place.node == (&hop - 1)->place.node &&
                                 hop.place.site == (&hop - 1)->place.site;
-    if (continues_node && hop.readings.empty() && skipped == 0) continue;
-    if (rows.size() >= hops_shown && hop.readings.empty()) {
+    const bool is_notable = !hop.readings.empty() || is_exchange(hop);
+    if (continues_node && !is_notable && skipped == 0) continue;
+    if (rows.size() >= hops_shown && !is_notable) {
       ++skipped;
       continue;
     }
@@ -140,6 +160,35 @@ std::vector<std::string> path_lines(const Entry& fault) {
                                     : "")});
   }
   return align_columns(rows);
+}
+
+std::vector<std::string> run_up_lines(const Entry& fault) {
+  if (fault.evidence == nullptr) return {};
+  std::vector<std::vector<std::string>> rows;
+  for (const Trend& trend : fault.evidence->run_up) {
+    const auto& [since, from] = trend.points.front();
+    rows.push_back(
+        {printable(name_of(trend)),
+         fmt::format("abs_max {:.3g} to {:.3g}", from, trend.points.back().peak),
+         fmt::format("since step {}", since),
+         trend.place.site != nullptr ? format_site(trend.place.site, fault.directory) : ""});
+  }
+  return align_columns(rows);
+}
+
+std::string death_line(const Verdict& verdict) {
+  if (verdict.dead.empty()) return {};
+  const Stream& first = *verdict.dead.front();
+  std::set<std::int64_t> ranks;
+  std::int64_t step = first.last_step;
+  for (const Stream* stream : verdict.dead) {
+    if (stream->start.rank >= 0) ranks.insert(stream->start.rank);
+    step = std::min(step, stream->last_step);
+  }
+  return fmt::format(
+      "died: {}{}; every op before that is recorded\n",
+      ranks.empty() ? fmt::format("process {}", first.start.pid) : format_ranks(ranks),
+      first.progress.has_steps ? fmt::format(", at step {}", step) : "");
 }
 
 std::string labelled(std::string_view label, const std::vector<std::string>& lines) {
@@ -166,7 +215,7 @@ std::string remaining_lines(const Verdict& verdict) {
     if (gap.times > 1) text += fmt::format(" ({})", counted(gap.times, "time"));
     text += '\n';
   }
-  return text;
+  return text + death_line(verdict);
 }
 
 std::string outcome_line(const Verdict& verdict) {
@@ -181,6 +230,9 @@ std::string outcome_line(const Verdict& verdict) {
   } else {
     text = fmt::format("no fault in the {} that could be observed", ops);
   }
+  if (verdict.ops_dropped > 0)
+    text +=
+        fmt::format(", of which the trace has dropped {}", fmt::group_digits(verdict.ops_dropped));
   if (!verdict.hits.empty()) text += "; a rule was hit";
   if (verdict.running) text += "; the run is still going";
   if (verdict.died) text += "; the run died, and this is what it had recorded";
@@ -205,6 +257,20 @@ std::string headline(const Entry& fault) {
                                : std::string(name(harm.kind));
   return fmt::format("{} in {}{}, born in {}{}", what, result_words(harm), at_step(harm.step),
                      birth_words(finding), birth.step != harm.step ? at_step(birth.step) : "");
+}
+
+std::string arrival_line(const Entry& fault) {
+  const Finding& finding = fault.finding;
+  const Hop& arrival = finding.mask ? *finding.mask : finding.birth();
+  return fmt::format(
+      "rank {}: {} in {}{}, from what {} brought; `tensorblame why` names its origin", fault.rank,
+      name(finding.harm.kind), result_words(finding.harm),
+      fault.has_steps ? fmt::format(" at step {}", finding.harm.step) : "", short_name(arrival.op));
+}
+
+std::string name_of(const Trend& trend) {
+  return trend.op != nullptr ? op_output_name(trend.op, trend.place, 0)
+                             : std::string(text_of(trend.name));
 }
 
 std::string harmless_line(const Entry& entry) {
@@ -247,6 +313,10 @@ std::string fault_text(const Entry& fault) {
                                   format_place(mask->place, fault.directory))});
   }
   text += labelled("path", path_lines(fault));
+  text += labelled("run-up", run_up_lines(fault));
+  text +=
+      labelled("ranks", {fault.ranks.size() > 1 ? "born on " + format_ranks(fault.ranks) : "",
+                         fault.spread.empty() ? "" : "spread to " + format_ranks(fault.spread)});
   text += labelled("seen", {repeats(fault)});
   return text + labelled("try", {remedy_for(finding)});
 }
@@ -265,14 +335,15 @@ std::string verdict_text(const Verdict& verdict) {
 std::string closing_text(const Verdict& verdict, bool program_failed) {
   std::string text;
   for (const Entry& fault : verdict.faults) {
-    const Harm& harm = fault.finding.harm;  // This kind is known only now.
-    if (harm.result == Result::failure && harm.by == nullptr)
+    const Harm& harm = fault.finding.harm;  // These kinds are known only now.
+    if (fault.has_crossed || (harm.result == Result::failure && harm.by == nullptr))
       text += "\ntensorblame: " + fault_text(fault) + "\n";
   }
   text += "tensorblame: " + outcome_line(verdict) + "\n";
   for (const Entry& fault : verdict.faults) {
-    text += fmt::format("  {}: {}\n", format_place(fault.finding.birth().place, fault.directory),
-                        headline(fault));
+    text +=
+        fmt::format("  {}{}: {}\n", format_place(fault.finding.birth().place, fault.directory),
+                    fault.ranks.empty() ? "" : " on " + format_ranks(fault.ranks), headline(fault));
   }
   // The program may have failed on a check of its own, before the value could reach a result.
   for (const Entry& entry : verdict.harmless) {

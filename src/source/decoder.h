@@ -35,6 +35,8 @@ class Decoder {
     (get(values), ...);
   }
 
+  void optional_tail(auto&... values) { ((rest_.empty() ? void() : get(values)), ...); }
+
   template <class... Doubles>
   void narrow(Doubles&... values) {
     ((values = get_fixed<float>()), ...);

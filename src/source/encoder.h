@@ -32,6 +32,8 @@ class Encoder {
     (put(values), ...);
   }
 
+  void optional_tail(const auto&... values) { (put(values), ...); }
+
   template <class... Doubles>
   void narrow(const Doubles&... values) {
     const std::array narrowed{static_cast<float>(values)...};

@@ -28,13 +28,20 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+std::size_t File::size_up_to(std::size_t limit, const std::filesystem::path& path) const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) throw_system_error("read", path);
+  if (!S_ISREG(status.st_mode))
+    throw Error(path.string() + ": expected a file, and this is a folder, pipe or device");
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size > limit)
+    throw Error(fmt::format("{} has {} bytes, over the limit of {}", path.string(), size, limit));
+  return size;
+}
+
 Mapping::Mapping(std::filesystem::path path) : path_(std::move(path)) {
   const File file(path_, O_RDONLY);
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path_);
-  if (!S_ISREG(status.st_mode))
-    throw Error(path_.string() + ": expected a file, and this is a folder, pipe or device");
-  const auto size = static_cast<std::size_t>(status.st_size);
+  const std::size_t size = file.size_up_to(SIZE_MAX, path_);
   if (size == 0) return;
   const void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
   if (memory == MAP_FAILED) throw_system_error("map", path_);
@@ -59,13 +66,7 @@ void check_file_size_limit(const std::filesystem::path& path, std::uint64_t size
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   const File file(path, O_RDONLY);
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) throw_system_error("read", path);
-  if (!S_ISREG(status.st_mode)) throw Error(fmt::format("{} is not a file", path.string()));
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size > limit) {
-    throw Error(fmt::format("{} has {} bytes, over the limit of {}", path.string(), size, limit));
-  }
+  const std::size_t size = file.size_up_to(limit, path);
   std::string contents(size, '\0');
   std::size_t done = 0;
   while (done < size) {

@@ -25,6 +25,8 @@ class File {
   ~File();
 
   int descriptor() const { return descriptor_; }
+  /// Throws unless it is a regular file of at most `limit` bytes. `path` is for the message.
+  std::size_t size_up_to(std::size_t limit, const std::filesystem::path& path) const;
 
  private:
   int descriptor_ = -1;

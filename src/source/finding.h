@@ -40,6 +40,22 @@ inline const Name* known_as(const Name* op, const Place& place) {
   return place.phase == Phase::backward && place.node != nullptr ? place.node : op;
 }
 
+/// Names one tensor of one collective or message, alike on the ranks at both of its ends.
+struct Transfer {
+  static constexpr std::int64_t anyone = -1;
+
+  std::uint64_t group = 0;     ///< A hash of the process group's name.
+  std::uint64_t lane = 0;      ///< 0 for collectives, and a message's tag plus 1.
+  std::uint64_t sequence = 0;  ///< How many came before it in the group, or between the two ranks.
+  std::uint32_t slot = 0;
+  std::int64_t from = anyone;  ///< Ranks within the group.
+  std::int64_t to = anyone;
+  bool reduces = false;
+};
+
+/// The op of a birth that was not seen because its step was not recorded.
+inline constexpr std::string_view skipped_step = "skipped step";
+
 /// One op on the way from a birth to a result.
 struct Hop {
   const Name* op = nullptr;
@@ -50,10 +66,14 @@ struct Hop {
   DType dtype = DType::float32;
   Dims shape;
   Kind kind = kind_nan;
-  std::int64_t bad = 0;           ///< How many elements of that kind the output holds.
-  Dims index;                     ///< The first of them that came this way.
-  std::vector<Reading> readings;  ///< At a birth, and where an Inf turns into NaN.
+  std::int64_t bad = 0;              ///< How many elements of that kind the output holds.
+  Dims index;                        ///< The first of them that came this way.
+  std::vector<Reading> readings;     ///< At a birth, and where an Inf turns into NaN.
+  std::optional<Transfer> transfer;  ///< At a birth that is only an arrival from another rank.
+  std::int64_t rank = -1;            ///< Not stored. It is set on a path that crosses ranks.
 };
+
+inline bool is_exchange(const Hop& hop) { return text_of(hop.op).starts_with("c10d::"); }
 
 struct Harm {
   Result result = Result::none;
@@ -92,11 +112,27 @@ struct Finding {
   const Hop& birth() const { return path.front(); }
 };
 
+inline bool asks_to_be_ignored(std::string_view source_line) {
+  return source_line.find("tensorblame: ignore") != std::string_view::npos;
+}
+
 /// A tensor with NaN or Inf that was handed to another process.
 struct Handoff {
   std::uint64_t fingerprint = 0;
   std::uint32_t finding = 0;
   std::int64_t time = 0;
+  std::optional<Transfer> transfer;
+  std::int64_t last_to = Transfer::anyone;  ///< Ranks from `transfer->to` to this got a part each.
+  Kind kind = kind_nan;
+  bool is_expected = false;  ///< It is no fault for it to be printed or saved.
+  bool is_standing = false;  ///< It stands for all the later ones of its finding, which are many.
+};
+
+/// This process's place in a process group.
+struct Membership {
+  std::uint64_t group = 0;
+  std::int64_t rank = 0;
+  std::int64_t size = 0;
 };
 
 /// Something that ran and was not observed.

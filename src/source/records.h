@@ -28,6 +28,9 @@ enum class RecordType : std::uint8_t {
   rule,
   kept,
   call,
+  membership,
+  evidence,
+  tally,
 };
 
 /// The first record of a stream.
@@ -39,12 +42,23 @@ struct Start {
   std::uint64_t ops_before = 0;
   std::string directory;
   std::vector<std::string> command;
+  std::string host;
+  std::string job;           ///< The same on all nodes of one launch.
+  std::int64_t restart = 0;  ///< As its launcher counts them.
+  bool is_fork = false;      ///< Such a process usually ends without closing its stream.
+  std::uint64_t last = 0;    ///< If not 0, only this many of the newest ops are wanted.
 };
 
 /// The latest one holds.
 struct Progress {
   bool has_steps = false;
   bool names_module_outputs = false;  ///< They are recorded as tensors, and need not be inferred.
+  std::uint64_t ops_dropped = 0;
+  std::int64_t rank = -1;  ///< As the framework gave it, which overrides the environment's.
+};
+
+/// In the first block of an op segment, so that a long run adds nothing to the journal.
+struct Tally {
   std::uint64_t ops_dropped = 0;
 };
 
@@ -84,6 +98,8 @@ struct StoredTensor {
   StoredOutput value;
   double update_ratio = Summary::none;
   bool ratio_is_exact = false;
+  std::int64_t replica_of =
+      -1;  ///< The lowest of the ranks that are meant to hold the same values.
 };
 
 /// Bytes in a stream's file of values.
@@ -113,6 +129,29 @@ struct StoredCall {
   std::uint64_t index = 0;
   std::string text;
   double epsilon = 0;
+};
+
+/// A tensor whose largest magnitude had been growing.
+struct Trend {
+  struct Point {
+    std::int64_t step = 0;
+    double peak = 0;
+  };
+
+  const Name* name = nullptr;  ///< Null for the output of an op.
+  const Name* op = nullptr;
+  Place place;
+  Role role = Role::activation;
+  std::vector<Point> points;  ///< From the last step before it grew. There are at least two.
+};
+
+/// What is kept of a harmful birth beside its finding.
+struct Evidence {
+  std::uint64_t op_index = 0;
+  std::vector<Trend> run_up;
+  std::string call;                ///< As `Op::call`. Empty if the inputs were not kept.
+  std::vector<KeptTensor> inputs;  ///< Dense. One that had been overwritten has no blob.
+  bool is_narrowed = false;        ///< They are only what the first bad element was computed from.
 };
 
 /// How one rule has fared. A later record with the same id replaces this one.
@@ -165,18 +204,28 @@ template <>
 inline constexpr RecordType record_type<KeptTensor> = RecordType::kept;
 template <>
 inline constexpr RecordType record_type<StoredCall> = RecordType::call;
+template <>
+inline constexpr RecordType record_type<Membership> = RecordType::membership;
+template <>
+inline constexpr RecordType record_type<Evidence> = RecordType::evidence;
+template <>
+inline constexpr RecordType record_type<Tally> = RecordType::tally;
 
-// One list of fields serves both `Encoder` and `Decoder`, so they cannot disagree.
+// One list of fields serves both `Encoder` and `Decoder`, so they cannot disagree. Those given to
+// `optional_tail` end a record, and keep their defaults where it stops short of them.
 
 template <class T, class Record>
 concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
 
 void fields(auto& io, Is<Start> auto& x) {
   io(x.launcher, x.pid, x.rank, x.time, x.ops_before, x.directory, x.command);
+  io.optional_tail(x.host, x.job, x.restart, x.is_fork, x.last);
 }
 void fields(auto& io, Is<Progress> auto& x) {
   io(x.has_steps, x.names_module_outputs, x.ops_dropped);
+  io.optional_tail(x.rank);
 }
+void fields(auto& io, Is<Tally> auto& x) { io(x.ops_dropped); }
 void fields(auto& io, Is<End> auto& x) { io(x.exit_status, x.signal); }
 void fields(auto& io, Is<Name> auto& x) { io(x.id, x.text); }
 void fields(auto& io, Is<Site> auto& x) { io(x.id, x.file, x.function, x.line); }
@@ -210,14 +259,23 @@ void fields(auto& io, Is<Hop> auto& x) {
      x.index, x.readings);
 }
 void fields(auto& io, Is<Harm> auto& x) { io(x.result, x.kind, x.tensor, x.by, x.place, x.step); }
+void fields(auto& io, Is<Transfer> auto& x) {
+  io(x.group, x.lane, x.sequence, x.slot, x.from, x.to, x.reduces);
+}
 void fields(auto& io, Is<Finding> auto& x) {
   io(x.id, x.outcome, x.cause, x.path, x.mask, x.harm, x.absorbed_by, x.times, x.last_step, x.time,
      x.fingerprint, x.site_text, x.detail_text);
+  if (!x.path.empty()) io.optional_tail((x.mask ? *x.mask : x.path.front()).transfer);
 }
-void fields(auto& io, Is<Handoff> auto& x) { io(x.fingerprint, x.finding, x.time); }
+void fields(auto& io, Is<Handoff> auto& x) {
+  io(x.fingerprint, x.finding, x.time);
+  io.optional_tail(x.transfer, x.last_to, x.kind, x.is_expected, x.is_standing);
+}
+void fields(auto& io, Is<Membership> auto& x) { io(x.group, x.rank, x.size); }
 void fields(auto& io, Is<Gap> auto& x) { io(x.id, x.what, x.site, x.times); }
 void fields(auto& io, Is<StoredTensor> auto& x) {
   io(x.index, x.name, x.op, x.role, x.place, x.step, x.value, x.update_ratio, x.ratio_is_exact);
+  io.optional_tail(x.replica_of);
 }
 void fields(auto& io, Is<Blob> auto& x) { io(x.position, x.size, x.checksum); }
 void fields(auto& io, Is<KeptTensor> auto& x) {
@@ -225,6 +283,12 @@ void fields(auto& io, Is<KeptTensor> auto& x) {
      x.blob_strides, x.sketch);
 }
 void fields(auto& io, Is<StoredCall> auto& x) { io(x.index, x.text, x.epsilon); }
+void fields(auto& io, Is<Trend::Point> auto& x) { io(x.step, x.peak); }
+void fields(auto& io, Is<Trend> auto& x) { io(x.name, x.op, x.place, x.role, x.points); }
+void fields(auto& io, Is<Evidence> auto& x) {
+  io(x.op_index, x.run_up, x.call, x.inputs, x.is_narrowed);
+}
+void fields(auto& io, Is<std::pair<std::string, std::string>> auto& x) { io(x.first, x.second); }
 void fields(auto& io, Is<Measurement> auto& x) { io(x.statistic, x.value); }
 void fields(auto& io, Is<Hit> auto& x) {
   io(x.rule, x.rule_id, x.severity, x.tensor, x.op, x.file, x.line, x.step, x.time, x.actual,

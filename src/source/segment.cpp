@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -38,30 +39,6 @@ constexpr std::size_t padded_size(std::size_t payload) {
 std::uint32_t checksum(RecordType type, std::span<const std::byte> payload, std::size_t offset) {
   const std::uint64_t seed = offset << 8 | static_cast<std::uint8_t>(type);
   return static_cast<std::uint32_t>(XXH3_64bits_withSeed(payload.data(), payload.size(), seed));
-}
-
-enum class BlockEnd : std::uint8_t { full, open, damaged };
-
-BlockEnd read_block(std::span<const std::byte> file, std::size_t offset,
-                    const RecordVisitor& visit) {
-  const std::size_t boundary = (offset / block_size + 1) * block_size;
-  const std::size_t end = std::min(boundary, file.size());
-  while (offset + sizeof(RecordHeader) <= end) {
-    RecordHeader header{};
-    std::memcpy(&header, &file[offset], sizeof header);
-    if (std::bit_cast<std::uint64_t>(header) == 0) return BlockEnd::open;
-    if (offset + padded_size(header.size) > end) return BlockEnd::damaged;
-    const auto payload = file.subspan(offset + sizeof header, header.size);
-    if (header.checksum != checksum(header.type, payload, offset)) return BlockEnd::damaged;
-    if (header.type == RecordType::padding) return BlockEnd::full;
-    try {
-      visit(header.type, payload);
-    } catch (const Error&) {
-      return BlockEnd::damaged;
-    }
-    offset += padded_size(header.size);
-  }
-  return offset == boundary ? BlockEnd::full : offset == end ? BlockEnd::open : BlockEnd::damaged;
 }
 
 }  // namespace
@@ -119,30 +96,76 @@ void SegmentWriter::commit(RecordType type, std::span<const std::byte> payload) 
                    std::bit_cast<std::uint64_t>(header), __ATOMIC_RELEASE);
 }
 
+void SegmentWriter::sync() { msync(memory_, used_, MS_SYNC); }
+
 void SegmentWriter::trim() {
   std::error_code ignored;  // A file that keeps its trailing zeros reads the same.
   std::filesystem::resize_file(path_, used_, ignored);
 }
 
-std::int64_t read_segment(const std::filesystem::path& path, bool growing,
-                          const RecordVisitor& visit) {
-  const std::string contents = read_file(path, largest_segment);
-  const auto file = std::as_bytes(std::span(contents));
+SegmentReader::SegmentReader(std::filesystem::path path)
+    : path_(std::move(path)),
+      file_(path_, O_RDONLY),
+      blocks_((file_.size_up_to(largest_segment, path_) + block_size - 1) / block_size),
+      buffer_(std::make_unique_for_overwrite<std::array<std::byte, block_size>>()) {
   FileHeader header;
-  if (file.size() >= sizeof header) std::memcpy(&header, file.data(), sizeof header);
+  if (const Bytes start = read(0, sizeof header); start.size() == sizeof header)
+    std::memcpy(&header, start.data(), sizeof header);
   if (header.magic == FileHeader{}.magic && header.version > trace_version) {
     throw Error(fmt::format("{} has trace format {}, and this release reads up to {}: upgrade it",
-                            path.string(), header.version, trace_version));
+                            path_.string(), header.version, trace_version));
   }
+}
+
+Bytes SegmentReader::read(std::size_t offset, std::size_t size) {
+  const ssize_t got = pread(file_.descriptor(), buffer_->data(), size, static_cast<off_t>(offset));
+  if (got < 0) throw_system_error("read", path_);
+  return Bytes(*buffer_).first(got);
+}
+
+std::size_t SegmentReader::used_blocks() {
+  const auto is_blank = [&](std::size_t block) {
+    const Bytes header =
+        read(std::max(block * block_size, sizeof(FileHeader)), sizeof(RecordHeader));
+    return std::ranges::all_of(header, [](std::byte byte) { return byte == std::byte{}; });
+  };
+  std::size_t used = blocks_;
+  while (used > 0 && is_blank(used - 1)) --used;
+  return used;
+}
+
+SegmentReader::BlockEnd SegmentReader::read_block(std::size_t block, const RecordVisitor& visit) {
+  const Bytes bytes = read(block * block_size, block_size);
+  std::size_t at = block == 0 ? sizeof(FileHeader) : 0;
+  while (at + sizeof(RecordHeader) <= bytes.size()) {
+    RecordHeader header{};
+    std::memcpy(&header, &bytes[at], sizeof header);
+    if (std::bit_cast<std::uint64_t>(header) == 0) return BlockEnd::open;
+    if (at + padded_size(header.size) > bytes.size()) return BlockEnd::damaged;
+    const Bytes payload = bytes.subspan(at + sizeof header, header.size);
+    if (header.checksum != checksum(header.type, payload, block * block_size + at))
+      return BlockEnd::damaged;
+    if (header.type == RecordType::padding) return BlockEnd::full;
+    try {
+      visit(header.type, payload);
+    } catch (const Error&) {
+      return BlockEnd::damaged;
+    }
+    at += padded_size(header.size);
+  }
+  if (at == block_size) return BlockEnd::full;
+  return at == bytes.size() ? BlockEnd::open : BlockEnd::damaged;
+}
+
+std::int64_t SegmentReader::read_all(bool growing, const RecordVisitor& visit) {
   std::int64_t damaged = 0;
   std::int64_t blank = 0;  // Blocks that stop short are damaged only if records follow them.
-  for (std::size_t block = 0; block < file.size(); block += block_size) {
+  for (std::size_t block = 0; block < blocks_; ++block) {
     bool has_records = false;
-    const BlockEnd end =
-        read_block(file, std::max(block, sizeof header), [&](auto type, auto data) {
-          has_records = true;
-          visit(type, data);
-        });
+    const BlockEnd end = read_block(block, [&](RecordType type, Bytes payload) {
+      has_records = true;
+      visit(type, payload);
+    });
     if (growing && end != BlockEnd::full) break;
     if (has_records) damaged += std::exchange(blank, 0);
     if (end == BlockEnd::damaged) ++damaged;
@@ -156,18 +179,18 @@ std::filesystem::path segment_path(const std::filesystem::path& stream, std::str
   return stream / fmt::format("{}-{:06}", log, number);
 }
 
-std::vector<std::uint64_t> list_segments(const std::filesystem::path& stream,
-                                         std::string_view log) {
-  std::vector<std::uint64_t> numbers;
+std::vector<SegmentName> list_segments(const std::filesystem::path& stream) {
+  std::vector<SegmentName> names;
   for (const auto& entry : std::filesystem::directory_iterator(stream)) {
     const std::string file = entry.path().filename();
-    std::uint64_t number = 0;
-    std::from_chars(file.data() + std::min(file.size(), log.size() + 1), file.data() + file.size(),
-                    number);
-    if (entry.path() == segment_path(stream, log, number)) numbers.push_back(number);
+    const std::size_t dash = file.find('-');
+    if (dash == std::string::npos) continue;
+    SegmentName name{.log = file.substr(0, dash)};
+    std::from_chars(file.data() + dash + 1, file.data() + file.size(), name.number);
+    if (entry.path() == segment_path(stream, name.log, name.number)) names.push_back(name);
   }
-  std::ranges::sort(numbers);
-  return numbers;
+  std::ranges::sort(names);
+  return names;
 }
 
 }  // namespace tensorblame

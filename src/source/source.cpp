@@ -1,5 +1,7 @@
 #include "source/source.h"
 
+#include <unordered_set>
+
 #include "kernels/decode.h"
 
 namespace tensorblame {
@@ -55,7 +57,34 @@ class ListSource : public Source {
 
   std::size_t size() const override { return items_.size(); }
 
+  std::vector<std::unique_ptr<Source>> parts(std::size_t at_most) const override {
+    // A rule may look back at a name's previous step.
+    std::unordered_set<std::string_view> names;
+    double elements = 0;
+    for (const Item& item : items_) {
+      if (!names.insert(item.name).second || !item.known.health) return {};
+      elements += weight_of(item);
+    }
+    std::vector<std::unique_ptr<Source>> parts;
+    std::vector<Item> part;
+    double done = 0;
+    for (const Item& item : items_) {
+      part.push_back(item);
+      done += weight_of(item);
+      const double due =
+          elements * static_cast<double>(parts.size() + 1) / static_cast<double>(at_most);
+      if (done >= due || &item == &items_.back())
+        parts.push_back(
+            source_of(std::exchange(part, {}), parts.empty() ? gaps_ : decltype(gaps_){}));
+    }
+    return parts;
+  }
+
  private:
+  static double weight_of(const Item& item) {
+    return 1 + (item.values != nullptr ? static_cast<double>(element_count(item.shape)) : 0);
+  }
+
   std::vector<Item> items_;
   std::vector<std::string> gaps_;
 };

@@ -81,6 +81,8 @@ struct Item {
   Role role = Role::weight;
   std::int64_t step = -1;
   std::int64_t rank = -1;
+  std::int64_t attempt = 0;  ///< How often its rank had been restarted. Steps count anew each time.
+  std::int64_t index = 0;    ///< Of its op in its process, from 1.
   std::string op;
   std::string module;
   std::string file;
@@ -136,6 +138,10 @@ class Source {
 
   /// The number of items, or 0 if that is not known until they have been read.
   virtual std::size_t size() const { return 0; }
+
+  /// Sources that give the same items when read in turn, and that no rule needs to see together: a
+  /// trace's ranks, or runs of a checkpoint's tensors. Empty if it cannot be divided.
+  virtual std::vector<std::unique_ptr<Source>> parts(std::size_t /*at_most*/) const { return {}; }
 
   /// Null unless the source is a trace.
   virtual std::shared_ptr<const Trace> trace() const { return nullptr; }

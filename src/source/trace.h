@@ -28,15 +28,21 @@ struct Stream {
   Progress progress;
   std::optional<End> end;
   bool running = false;
+  std::int64_t attempt = 0;   ///< How many processes had its rank before it.
+  std::int64_t attempts = 1;  ///< How many had it in all.
   std::map<std::uint32_t, Finding> findings;
+  std::map<std::uint64_t, Evidence> evidence;  ///< By the index of the op.
   std::map<std::uint32_t, Gap> gaps;
   std::vector<Handoff> handoffs;
+  std::map<std::uint64_t, Membership> groups;
   std::vector<Hit> hits;
   std::map<RuleId, RuleStatus> rules;
   std::int64_t damaged_blocks = 0;  ///< In the journal.
 
-  /// How many ops were recorded, dropped ones included. It reads only the end of the log.
-  std::uint64_t count_ops() const;
+  // From the end of the op log.
+  std::uint64_t ops = 0;  ///< Dropped ones included.
+  std::uint64_t ops_dropped = 0;
+  std::int64_t last_step = 0;
 
   /// Visits the ops that were kept, in order. Returns the number of damaged blocks among them.
   std::int64_t for_each_op(const OpVisitors& visit) const;
@@ -44,11 +50,15 @@ struct Stream {
 
 /// A recorded run, which may still be running or may have been killed.
 struct Trace {
-  std::filesystem::path folder;
-  std::vector<std::unique_ptr<const Stream>> streams;  ///< Oldest first.
+  std::vector<std::unique_ptr<const Stream>> streams;  ///< By rank, and then oldest first.
   std::vector<std::string> notices;  ///< Left by processes that could not record at all.
 
-  static Trace open(const std::filesystem::path& folder);
+  /// Several folders are the nodes of one run.
+  static Trace open(std::span<const std::filesystem::path> folders);
+  static Trace open(const std::filesystem::path& folder) { return open({&folder, 1}); }
 };
+
+/// The streams of the launchers alone.
+std::vector<std::unique_ptr<Stream>> read_launches(const std::filesystem::path& folder);
 
 }  // namespace tensorblame

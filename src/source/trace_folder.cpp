@@ -49,21 +49,33 @@ void point_latest_at(const fs::path& folder, bool in_home) {
 
 }  // namespace
 
-fs::path create_trace_folder(const std::optional<fs::path>& folder) {
+fs::path create_trace_folder(const std::optional<fs::path>& folder,
+                             const std::function<bool(const fs::path&)>& may_join) {
   const fs::path chosen = folder ? *folder : unused_default_folder();
   std::error_code error;
-  if (fs::exists(chosen, error) && !(fs::is_directory(chosen) && fs::is_empty(chosen))) {
-    throw Error(
-        fmt::format("{} already exists, and a trace never replaces anything: remove it or "
-                    "name another folder",
-                    chosen.string()));
-  }
-  fs::create_directories(chosen, error);
+  if (!fs::exists(chosen, error)) fs::create_directories(chosen, error);
   if (error) throw_system_error("create", chosen, error.value());
-  write_new_file(chosen / marker, fmt::format("tensorblame trace, format {}\n", trace_version));
+  const bool is_new = fs::is_directory(chosen) && fs::is_empty(chosen);
+  try {
+    if (is_new)
+      write_new_file(chosen / marker, fmt::format("tensorblame trace, format {}\n", trace_version));
+  } catch (const Error&) {
+    // Another node may have come first.
+    if (!is_trace_folder(chosen) || !may_join || !may_join(chosen)) throw;
+  }
+  if (!is_new && !(is_trace_folder(chosen) && may_join && may_join(chosen))) {
+    throw Error(fmt::format(
+        "{} already exists, and a trace never replaces anything: remove it or name another "
+        "folder{}",
+        chosen.string(), is_trace_folder(chosen) ? ", or add to it with `run --append`" : ""));
+  }
   fs::path absolute = fs::canonical(chosen);
   point_latest_at(absolute, !folder);
   return absolute;
+}
+
+void abandon_trace_folder(const fs::path& folder) {
+  if (std::ranges::distance(fs::directory_iterator(folder)) == 1) fs::remove(folder / marker);
 }
 
 fs::path latest_trace_folder() {

@@ -2,13 +2,20 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 namespace tensorblame {
 
-/// Creates an empty trace and returns its absolute path. `folder` must be new or empty. Without
-/// one, the trace goes into ./.tensorblame under the date and time. It becomes the latest run.
-std::filesystem::path create_trace_folder(const std::optional<std::filesystem::path>& folder);
+/// Creates an empty trace and returns its absolute path. `folder` must be new or empty, or a trace
+/// that `may_join` accepts. Without one, the trace goes into ./.tensorblame under the date and
+/// time. It becomes the latest run.
+std::filesystem::path create_trace_folder(
+    const std::optional<std::filesystem::path>& folder,
+    const std::function<bool(const std::filesystem::path&)>& may_join = {});
+
+/// Removes the trace's marker, unless it has streams.
+void abandon_trace_folder(const std::filesystem::path& folder);
 
 /// The trace that was last started from this directory.
 std::filesystem::path latest_trace_folder();

@@ -42,6 +42,7 @@ class StreamReader {
               .role = place.phase == Phase::backward ? Role::gradient : Role::activation,
               .step = step,
               .rank = stream_.start.rank,
+              .attempt = stream_.attempt,
               .module = std::string(text_of(place.module)),
               .summary = output.summary};
     if (place.site != nullptr) {
@@ -76,6 +77,7 @@ class StreamReader {
       item.op = text_of(known_as(op.name, op.place));
       if (op.place.phase == Phase::backward) item.kernel = text_of(op.name);
       item.id = id_of({op.index, slot});
+      item.index = static_cast<std::int64_t>(op.index);
       item.inputs = inputs;
       if (output.replaces.op != 0) item.inputs.push_back(id_of(output.replaces));
       item.start = stream_.start.time + op.start;
@@ -94,6 +96,7 @@ class StreamReader {
     Item item = item_at(tensor.place, tensor.step, tensor.value);
     item.name = text_of(tensor.name);
     item.op = text_of(tensor.op);
+    item.index = static_cast<std::int64_t>(tensor.index);
     item.role = tensor.role;
     item.update_ratio = tensor.update_ratio;
     item.ratio_is_exact = tensor.ratio_is_exact;
@@ -125,36 +128,61 @@ class StreamReader {
   std::optional<Item> last_in_module_;
 };
 
+std::vector<std::string> gaps_of(const Trace& trace) {
+  std::vector<std::string> gaps = trace.notices;
+  std::uint64_t dropped = 0;
+  for (const auto& stream : trace.streams) {
+    dropped += stream->ops_dropped;
+    for (const auto& [id, gap] : stream->gaps) {
+      if (std::ranges::count(gaps, text_of(gap.what)) == 0) gaps.emplace_back(text_of(gap.what));
+    }
+  }
+  if (dropped > 0)
+    gaps.push_back(fmt::format("{} ops that were dropped to keep within the budget", dropped));
+  return gaps;
+}
+
 class TraceSource : public Source {
  public:
-  explicit TraceSource(std::shared_ptr<const Trace> trace) : trace_(std::move(trace)) {}
+  /// Of the streams from `first` up to `end`.
+  TraceSource(std::shared_ptr<const Trace> trace, std::size_t first, std::size_t end)
+      : trace_(std::move(trace)), first_(first), end_(end) {}
 
   std::vector<std::string> for_each(const std::function<void(Item&)>& visit) const override {
-    std::vector<std::string> gaps = trace_->notices;
-    std::uint64_t number = 0;
-    for (const auto& stream : trace_->streams) {
-      if (const auto damaged =
-              StreamReader(*stream, number++, visit).read() + stream->damaged_blocks) {
-        gaps.push_back(fmt::format("{} damaged blocks in {}", damaged, stream->folder.string()));
-      }
-      if (const auto dropped = stream->progress.ops_dropped) {
-        gaps.push_back(fmt::format("{} ops that were dropped to keep within the budget", dropped));
-      }
-      for (const auto& [id, gap] : stream->gaps) gaps.emplace_back(text_of(gap.what));
+    std::vector<std::string> gaps;
+    if (first_ == 0) gaps = gaps_of(*trace_);
+    for (std::size_t number = first_; number < end_; ++number) {
+      const Stream& stream = *trace_->streams[number];
+      if (const auto damaged = StreamReader(stream, number, visit).read() + stream.damaged_blocks)
+        gaps.push_back(fmt::format("{} damaged blocks in {}", damaged, stream.folder.string()));
     }
     return gaps;
+  }
+
+  std::vector<std::unique_ptr<Source>> parts(std::size_t at_most) const override {
+    std::vector<std::unique_ptr<Source>> parts;
+    const auto& streams = trace_->streams;
+    for (std::size_t first = first_, end = first + 1; end <= end_; ++end) {
+      const bool is_due = (end - first_) * at_most >= (end_ - first_) * (parts.size() + 1);
+      if (end == end_ || (is_due && streams[end]->start.rank != streams[end - 1]->start.rank))
+        parts.push_back(std::make_unique<TraceSource>(trace_, std::exchange(first, end), end));
+    }
+    return parts;
   }
 
   std::shared_ptr<const Trace> trace() const override { return trace_; }
 
  private:
   std::shared_ptr<const Trace> trace_;
+  std::size_t first_;
+  std::size_t end_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> source_of(std::shared_ptr<const Trace> trace) {
-  return std::make_unique<TraceSource>(std::move(trace));
+  const std::size_t streams = trace->streams.size();
+  return std::make_unique<TraceSource>(std::move(trace), 0, streams);
 }
 
 }  // namespace tensorblame

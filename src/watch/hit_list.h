@@ -23,6 +23,12 @@ class HitList {
     hits_.push_back(hit);
   }
 
+  void append(const HitList& next) {
+    for (const Hit& hit : next.hits_) add(hit);
+    count_dropped(next.dropped_);
+  }
+  void count_dropped(std::uint64_t more) { dropped_ += more; }
+
   void clear() { *this = HitList(capacity_); }
   const std::vector<Hit>& hits() const { return hits_; }
   std::uint64_t dropped() const { return dropped_; }

@@ -47,7 +47,7 @@ TEST_CASE_FIXTURE(ScratchFolder, "threads: eight record, trace and watch at once
   CHECK(debugger.hit_count(always) == threads * rounds);
   CHECK(callbacks == threads * rounds);
   CHECK(debugger.traces().size() == threads * rounds);
-  CHECK(Trace::open(trace).streams.at(0)->count_ops() == 2 * threads * rounds);
+  CHECK(Trace::open(trace).streams.at(0)->ops == 2 * threads * rounds);
 }
 
 TEST_CASE("an op that ends by an exception has failed") {

@@ -14,8 +14,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::uint64_t ample = 1 << 30;
-
 StoredOp make_op(std::uint64_t index) {
   std::mt19937_64 random(index);
   StoredOp op{.index = index,
@@ -62,7 +60,7 @@ TEST_CASE_FIXTURE(ScratchFolder,
                   "a trace reads back while it is written, and when its writer is gone") {
   const fs::path folder = create_trace_folder("trace");
   {
-    StreamWriter writer(folder, {}, ample);
+    StreamWriter writer(folder, {});
     write_ops(writer, 5000);
     const Trace live = Trace::open(folder);
     CHECK(live.streams.at(0)->running);
@@ -73,16 +71,16 @@ TEST_CASE_FIXTURE(ScratchFolder,
   CHECK_FALSE((dead.streams.at(0)->running || dead.streams[0]->end));
   CHECK(read_back(*dead.streams[0], &damaged).size() == 5000);
   CHECK(damaged == 0);
-  CHECK(dead.streams[0]->count_ops() == 5000);
+  CHECK(dead.streams[0]->ops == 5000);
 }
 
 TEST_CASE_FIXTURE(ScratchFolder, "damage costs one block and is counted") {
   std::mt19937_64 random(1);
   for (int round = 0; round < 12; ++round) {
     const fs::path folder = create_trace_folder(std::to_string(round));
-    StreamWriter(folder, {}, ample).finish({});
+    StreamWriter(folder, {}).finish({});
     {
-      StreamWriter writer(folder, {}, ample);
+      StreamWriter writer(folder, {});
       write_ops(writer, 6000);
       writer.finish({});
     }
@@ -102,7 +100,7 @@ TEST_CASE_FIXTURE(ScratchFolder, "damage costs one block and is counted") {
 TEST_CASE_FIXTURE(ScratchFolder,
                   "a budget keeps the first and the latest ops, and counts the rest") {
   const fs::path folder = create_trace_folder("trace");
-  StreamWriter writer(folder, {}, 1 << 20);
+  StreamWriter writer(folder, {}, {1 << 20});
   write_ops(writer, 40000);
   writer.finish({});
   const Trace trace = Trace::open(folder);
@@ -110,12 +108,12 @@ TEST_CASE_FIXTURE(ScratchFolder,
   CHECK(indices.front() == 1);
   CHECK(indices.back() == 40000);
   CHECK(indices.size() < 20000);
-  CHECK(indices.size() + trace.streams[0]->progress.ops_dropped == 40000);
+  CHECK(indices.size() + trace.streams[0]->ops_dropped == 40000);
 }
 
 TEST_CASE_FIXTURE(ScratchFolder, "a later format is refused by name") {
   const fs::path folder = create_trace_folder("trace");
-  StreamWriter(folder, {}, ample).finish({});
+  StreamWriter(folder, {}).finish({});
   overwrite(Trace::open(folder).streams.at(0)->folder / "journal-000000", 8, "\x09");
   CHECK_THROWS_WITH(Trace::open(folder), doctest::Contains("has trace format 9"));
 }

@@ -67,6 +67,7 @@ def _compile(target: Path) -> None:
             "-fno-semantic-interposition",
             "-Wl,-Bsymbolic-functions",
         ),
+        *([] if torch.distributed.is_available() else ["-DTENSORBLAME_NO_C10D"]),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *("-I", str(_PACKAGE / "include"), "-isystem", str(_TORCH / "include")),
         *("-I", str(_SOURCES), "-x", "c++", "-", "-o", str(partial)),

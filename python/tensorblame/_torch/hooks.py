@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
@@ -20,26 +20,20 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import tensorblame
 from tensorblame import _core
 from tensorblame._imports import when_imported
-from tensorblame._torch import native, watching
+from tensorblame._torch import distributed, native, watching
 from tensorblame._torch.native import array_of, handles_of
+from tensorblame._torch.wrapping import before
 
-
-def _before(owner: object, name: str, hook: Callable[..., None]) -> None:
-    """Call `hook` with the arguments of each call of `owner.name`."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling() and _core.is_recording():
-            hook(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    setattr(owner, name, hooked)
+_loss_was_scaled = False
 
 
 def _on_backward(t_outputs: Sequence[object], *_: object, **__: object) -> None:
+    global _loss_was_scaled
     for loss in handles_of(t_outputs):
         native.reach_loss(loss)
+        if not _loss_was_scaled:
+            native.observe_loss(loss)
+    _loss_was_scaled = False
 
 
 def _on_optimizer(*_: object, **__: object) -> None:
@@ -47,9 +41,13 @@ def _on_optimizer(*_: object, **__: object) -> None:
     watching.leave_gradients_to_optimizer()
 
 
-def _on_scale(scaler: torch.amp.GradScaler, *_: object, **__: object) -> None:
+def _on_scale(scaler: torch.amp.GradScaler, outputs: object) -> None:
+    global _loss_was_scaled
     if scaler.is_enabled():
         native.expect_scaled_gradients()
+        for loss in handles_of([outputs]):
+            native.observe_loss(loss)
+            _loss_was_scaled = True
 
 
 def _check_update(optimizer: torch.optim.Optimizer) -> None:
@@ -72,8 +70,10 @@ def _complete_step(optimizer: torch.optim.Optimizer) -> None:
         return
     if needs_checking:
         _check_update(optimizer)
-    parameters = handles_of(p for group in optimizer.param_groups for p in group["params"])
-    native.complete_step(array_of(parameters), len(parameters))
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    gradients = distributed.local_gradients(optimizer, parameters)
+    handles = handles_of(parameters)
+    native.complete_step(array_of(handles), gradients and array_of(gradients), len(handles))
 
 
 # A compiled step would otherwise trace into the hook.
@@ -95,7 +95,7 @@ def _on_save_tensors(tensors: object = None, *_: object, **__: object) -> None:
 @functools.cache
 def hook_safetensors(module: ModuleType) -> None:
     for name in ("save", "save_file"):
-        _before(module, name, _on_save_tensors)
+        before(module, name, _on_save_tensors)
 
 
 def _send(tensor: torch.Tensor) -> Any:
@@ -134,18 +134,19 @@ def _install() -> None:
         module_call=torch.nn.Module._wrapped_call_impl.__code__,
         backward_call=torch.autograd.graph._engine_run_backward.__code__,
     )
-    _before(torch.autograd, "_engine_run_backward", _on_backward)
-    _before(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: native.drain())
-    _before(
+    before(torch.autograd, "_engine_run_backward", _on_backward)
+    before(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: native.drain())
+    before(
         torch.cuda.CUDAGraph, "replay", lambda *_: _core.note_unobserved("replays of CUDA graphs")
     )
-    _before(torch.amp.GradScaler, "scale", _on_scale)
-    _before(torch.optim.Optimizer, "__init__", _on_optimizer)
+    before(torch.amp.GradScaler, "scale", _on_scale)
+    before(torch.optim.Optimizer, "__init__", _on_optimizer)
     register_optimizer_step_post_hook(_after_step)
     # torch.save asks each registered package about each storage, and moves on at None.
     torch.serialization.register_package(0, _on_save, lambda *_: None)
     for tensor_type in (torch.Tensor, torch.nn.Parameter):
         ForkingPickler.register(tensor_type, _send)
+    distributed.install()
     when_imported("torch._inductor.output_code", _hook_inductor)
 
 
@@ -153,6 +154,7 @@ def attach() -> None:
     _install()
     _core.describe_modules(torch.nn.Module, native.name_tensor_address)
     native.attach()
+    distributed.attach()
     if _core.is_watching():
         watching.attach()
 

@@ -24,7 +24,7 @@ def _tensors_in(output: object) -> Iterator[torch.Tensor]:
 
 def _observe_gradients() -> None:
     handles = native.handles_of(_leaves.values())
-    native.observe_parameters(native.array_of(handles), len(handles), True)
+    native.observe_gradients(native.array_of(handles), len(handles))
     _leaves.clear()
 
 

@@ -58,8 +58,7 @@ const Finding* Casebook::harmed(const Link& link, const Harm& harm, Outcome outc
                          finding.birth().op_index == birth.op_index;
   if (is_news) {
     finding.outcome = follows_from_a_fault(birth) ? Outcome::consequence : outcome;
-    if (source_text(birth.place.site).find("tensorblame: ignore") != std::string::npos)
-      finding.outcome = Outcome::consequence;
+    if (asks_to_be_ignored(source_text(birth.place.site))) finding.outcome = Outcome::consequence;
     finding.times = 1;
     finding.last_step = birth.step;
     entry.last_harmful_birth = birth.op_index;
@@ -75,14 +74,27 @@ const Finding* Casebook::harmed(const Link& link, const Harm& harm, Outcome outc
   return is_news && finding.outcome != Outcome::consequence ? &finding : nullptr;
 }
 
-std::uint32_t Casebook::sent(const Link& link) {
-  Case& entry = case_of(*link.origin, true);
-  if (entry.finding.times++ == 0) {
-    entry.finding.outcome = Outcome::sent;
-    describe(entry.finding, link);
-    publish(entry);
+std::optional<Handoff> Casebook::sent(const Link& link, Handoff handoff) {
+  const Origin& origin = *link.origin;
+  // Masks go out on every step for good, and so does NaN once it has spoilt the weights.
+  const bool is_routine = origin.cause < Cause::outside || handoff.is_expected;
+  const std::size_t most_paths = is_routine ? 1 : 64;
+  constexpr std::uint64_t most_handoffs = 1024;
+  Sender& sender = senders_[{key_of(origin), is_routine}];
+  const Transfer way = handoff.transfer.value_or(Transfer{});
+  const std::uint64_t count =
+      ++sender.handoffs[{way.group, way.lane, way.slot, way.to, handoff.kind}];
+  if (count > most_handoffs) return std::nullopt;
+  handoff.is_standing = count == most_handoffs;
+  if (sender.findings.size() < most_paths && !sender.findings.contains(origin.birth.op_index)) {
+    Finding finding{.id = ++findings_, .outcome = Outcome::sent, .times = 1};
+    describe(finding, link);
+    publish_(finding);
+    sender.findings[origin.birth.op_index] = finding.id;
   }
-  return entry.finding.id;
+  const auto own = sender.findings.find(origin.birth.op_index);
+  handoff.finding = own != sender.findings.end() ? own->second : sender.findings.rbegin()->second;
+  return handoff;
 }
 
 void Casebook::flush() {
@@ -91,13 +103,23 @@ void Casebook::flush() {
   }
 }
 
-Casebook::Case& Casebook::case_of(const Origin& origin, bool sent) {
+Casebook::Key Casebook::key_of(const Origin& origin) {
   const Hop& birth = origin.birth;
   const Place& place = birth.place;
-  const auto [found, added] = cases_.try_emplace(
-      {birth.op, place.site, place.detail, place.node, family_of(origin.cause), sent});
+  // One collective brings whatever the other ranks have, and their sentinels must not hide a NaN.
+  return {birth.op,
+          place.site,
+          place.detail,
+          place.node,
+          family_of(origin.cause),
+          birth.transfer && birth.kind == kind_nan};
+}
+
+Casebook::Case& Casebook::case_of(const Origin& origin) {
+  const Hop& birth = origin.birth;
+  const auto [found, added] = cases_.try_emplace(key_of(origin));
   if (added) {
-    found->second.finding = {.id = static_cast<std::uint32_t>(cases_.size()),
+    found->second.finding = {.id = ++findings_,
                              .cause = origin.cause,
                              .path = {birth},
                              .mask = origin.mask,
@@ -108,7 +130,7 @@ Casebook::Case& Casebook::case_of(const Origin& origin, bool sent) {
 
 /// The gradient of a line that has just gone wrong is not a second fault.
 bool Casebook::follows_from_a_fault(const Hop& birth) const {
-  return birth.place.phase == Phase::backward &&
+  return birth.place.phase == Phase::backward && !birth.transfer &&
          std::ranges::any_of(cases_, [&](const auto& keyed) {
            const Finding& other = keyed.second.finding;
            return other.outcome == Outcome::fault && other.last_step == birth.step &&

@@ -25,8 +25,9 @@ class Casebook {
   /// Returns the finding if it has only now stopped being harmless.
   const Finding* harmed(const Link& link, const Harm& harm, Outcome outcome);
 
-  /// Returns the id of the finding that holds the value's path.
-  std::uint32_t sent(const Link& link);
+  /// Completes a handoff with the finding that holds the value's path. Returns nothing once its
+  /// line has sent too many.
+  std::optional<Handoff> sent(const Link& link, Handoff handoff);
 
   /// Publishes the counts that have changed.
   void flush();
@@ -39,7 +40,16 @@ class Casebook {
   };
   using Key = std::tuple<const Name*, const Site*, const Site*, const Name*, Cause, bool>;
 
-  Case& case_of(const Origin& origin, bool sent = false);
+  /// What one op and line has sent to other processes.
+  struct Sender {
+    std::map<std::uint64_t, std::uint32_t> findings;  ///< By the index of the birth.
+    std::map<std::tuple<std::uint64_t, std::uint64_t, std::uint32_t, std::int64_t, Kind>,
+             std::uint64_t>
+        handoffs;  ///< How many went each way.
+  };
+
+  static Key key_of(const Origin& origin);
+  Case& case_of(const Origin& origin);
   std::string source_text(const Site* site) const;
   void describe(Finding& finding, const Link& link) const;
   bool follows_from_a_fault(const Hop& birth) const;
@@ -49,6 +59,8 @@ class Casebook {
   std::function<void(const Finding&)> publish_;
   Lines lines_;
   std::map<Key, Case> cases_;
+  std::map<std::pair<Key, bool>, Sender> senders_;
+  std::uint32_t findings_ = 0;
 };
 
 }  // namespace tensorblame

@@ -102,6 +102,10 @@ std::optional<Diagnosis> look_up(const std::array<Lore, Size>& table, std::strin
 
 Diagnosis diagnose_overflow(const Hop& hop, std::string_view stem) {
   const std::string_view dtype = name(hop.dtype);
+  if (is_exchange(hop)) {
+    return {fmt::format("every rank sent finite values, and their reduction overflows {}", dtype),
+            "divide by the number of ranks before the reduction, or reduce in float32"};
+  }
   const bool is_cast = is_one_of(stem, "to_copy copy cast");
   const bool narrow = itemsize(hop.dtype) <= 2 && hop.dtype != DType::bfloat16;
   Diagnosis diagnosis{fmt::format("{} overflows {}, whose largest value is {}",
@@ -198,6 +202,16 @@ std::string describe_values(const Summary& values) {
 
 Diagnosis diagnose(Cause cause, const Hop& birth) {
   const std::string stem = op_stem(text_of(birth.op));
+  if (birth.transfer) {
+    return {fmt::format("{} arrived from another rank, whose records of it are not in this trace",
+                        name(birth.kind)),
+            "give the folders of all the nodes together, as in `tensorblame why node0 node1`"};
+  }
+  if (stem == skipped_step) {
+    return {fmt::format("{} was already here, and was born in a step that was not recorded",
+                        name(birth.kind)),
+            "run again with --steps set to the steps up to this one"};
+  }
   switch (cause) {
     case Cause::deliberate:
       return {fmt::format("{} was written here on purpose, and was not replaced before use",

@@ -9,6 +9,8 @@
 
 namespace tensorblame {
 
+struct Exhibit;
+
 /// One birth.
 struct Origin {
   Cause cause = Cause::deliberate;
@@ -16,6 +18,7 @@ struct Origin {
   std::optional<Hop> mask;
   std::int64_t time = 0;
   std::uint64_t fingerprint = 0;
+  std::shared_ptr<const Exhibit> exhibit;
   bool observed = false;     ///< False for unwritten memory in which nothing bad has been seen.
   bool may_be_mask = false;  ///< The logarithm of zeros and ones.
   bool reached = false;      ///< It has reached a result, so its path is complete.

@@ -40,7 +40,7 @@ constexpr std::array families{
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d pack_padded_sequence unique2 "
         "block_diag slice_backward select_backward to_dense pin_memory cpy cont dup get_rows "
         "set_rows pad slice split squeeze unsqueeze flatten gathernd gatherelements scatternd "
-        "scatterelements"},
+        "scatterelements split_with_sizes_copy chunk_cat"},
     Family{Flow::rows, Effect::moves, "sort topk kthvalue"},
     Family{Flow::rows, Effect::chooses, "argmax argmin"},
     Family{Flow::rows, Effect::maps,

@@ -4,6 +4,7 @@
 
 #include "analysis/blame/birth.h"
 #include "analysis/blame/op_type.h"
+#include "analysis/blame/shipment.h"
 #include "kernels/decode.h"
 #include "kernels/summarize.h"
 
@@ -91,6 +92,8 @@ void Tracker::observe(const Op& op) {
     for (const Operand& input : op.inputs) reach(op, input, result, op.type->name);
   }
   if (reads_taint && effect == Effect::unscales) check_loss_scale(op);
+  if (reads_taint && op.shipment != nullptr)
+    dispatch(op, [&](const Link& link, const Handoff& handoff) { listener_.sent(link, handoff); });
   if (reads_taint) note_absorption(op);
   if (effect == Effect::moves) check_saturation(op);
   const Lineage decision = reads_taint || reads_decision ? decision_in(op) : nullptr;
@@ -160,6 +163,20 @@ void Tracker::conclude(std::uint64_t last_op,
     report(*lineage, last_test_.harm, Outcome::fault_if_failed);
 }
 
+std::vector<Strand> Tracker::explain(const Op& op, const Operand& output) {
+  if (op.shipment == nullptr) {
+    return attribute(op, output, [&](const Operand& input) {
+      adopt(op, input, summarize_unlocated(input.view));
+    });
+  }
+  std::vector<Strand> strands = receive(op, poison_);
+  for (const Strand& strand : strands) {
+    Origin& origin = *strand.lineage->origin;
+    if (origin.birth.op_index == op.index) origin.excused = is_scaled(origin.birth);
+  }
+  return strands;
+}
+
 void Tracker::write_outputs(const Op& op) {
   const Effect effect = op.type->effect;
   const auto is_scratch = [&](std::size_t slot) {
@@ -171,12 +188,7 @@ void Tracker::write_outputs(const Op& op) {
     const Operand& output = op.outputs[slot];
     if (output.summary.non_finite() == 0 || is_scratch(slot)) continue;
     if (effect == Effect::allocates || effect == Effect::imports) continue;
-    const Adopt adopt_input = [&](const Operand& input) {
-      adopt(op, input, summarize_unlocated(input.view));
-    };
-    for (Strand& strand : attribute(op, output, adopt_input)) {
-      strands.emplace_back(slot, std::move(strand));
-    }
+    for (Strand& strand : explain(op, output)) strands.emplace_back(slot, std::move(strand));
   }
 
   for (std::size_t slot = 0; slot < op.outputs.size(); ++slot) {
@@ -224,9 +236,17 @@ void Tracker::inspect(const Op& op, const Operand& tensor) {
 void Tracker::adopt(const Op& op, const Operand& tensor, const Summary& summary) {
   for (const Kind kind : all_kinds) {
     if (count_of(summary, kind) == 0) continue;
-    const Lineage lineage = kind == kind_nan && escaped_nan_ != nullptr
-                                ? escaped_nan_
-                                : begin_lineage(found_origin(op, tensor, summary, kind));
+    const bool is_imported = op.type->effect == Effect::imports && !op.outputs.empty();
+    const bool may_be_from_skipped = has_skipped_ && !is_imported;
+    Lineage lineage = kind != kind_nan                            ? nullptr
+                      : may_be_from_skipped && poison_ != nullptr ? poison_
+                                                                  : escaped_nan_;
+    if (lineage == nullptr) {
+      Origin origin = found_origin(op, tensor, summary, kind);
+      if (may_be_from_skipped && origin.cause == Cause::outside)
+        origin.birth.op = intern(skipped_step);
+      lineage = begin_lineage(std::move(origin));
+    }
     note_birth(op, lineage, false);
     add_strand(*tensor.buffer, {kind, lineage, {extent_of(tensor)}});
   }
@@ -236,8 +256,8 @@ void Tracker::note_birth(const Op& op, const Lineage& lineage, bool is_first_out
   Origin& origin = *lineage->origin;
   if (std::exchange(origin.observed, true)) return;
   const Hop& birth = origin.birth;
-  origin.excused = gradients_are_scaled_ && birth.place.phase == Phase::backward;
-  listener_.born(origin);
+  origin.excused = is_scaled(birth);
+  listener_.born(origin, op);
   // Later outputs are statistics saved for backward, which the forward result does not depend on.
   if (origin.cause == Cause::overflow && is_narrow(birth.dtype) && is_first_output &&
       birth.place.phase == Phase::forward) {
@@ -292,9 +312,11 @@ void Tracker::check_loss_scale(const Op& op) {
       inverse.lost ? inverse.buffer->whole->mean : read_element(inverse.view, inverse.view.bytes());
   if (op.step != skips_.step || inverse_scale < skips_.first_inverse_scale)
     skips_ = {op.step, inverse_scale};
-  const bool is_overflow = std::ranges::any_of(
-      gradient.buffer->taint->strands(),
-      [](const Strand& strand) { return strand.lineage->origin->cause == Cause::overflow; });
+  const bool is_overflow =
+      std::ranges::any_of(gradient.buffer->taint->strands(), [](const Strand& strand) {
+        const Origin& origin = *strand.lineage->origin;
+        return origin.cause == Cause::overflow || origin.birth.transfer;  // Its own rank knows.
+      });
   if (inverse_scale >= 1024 ||
       (!is_overflow && inverse_scale >= 128 * skips_.first_inverse_scale)) {
     reach(op, gradient, Result::stall, op.type->name);
@@ -329,9 +351,12 @@ void Tracker::reach(const Op& op, const Operand& tensor, Result result, const Na
   }
   for (const auto& [lineage, kind] : found) {
     const Harm harm{result, kind, tensor.buffer->name, by, op.place, op.step};
-    if (!counts_at(*lineage, harm)) continue;
-    note_birth(op, lineage, false);
-    judge(lineage, harm);
+    if (counts_at(*lineage, harm)) {
+      note_birth(op, lineage, false);
+      judge(lineage, harm);
+    } else if (lineage->origin->birth.transfer) {
+      listener_.harmed(*lineage, harm, Outcome::fault_if_traced);
+    }
   }
 }
 
@@ -356,6 +381,8 @@ void Tracker::judge(Lineage lineage, const Harm& harm) {
   if (result == Result::host && harm.kind == kind_nan && escaped_nan_ == nullptr) {
     escaped_nan_ = lineage;
   }
+  const bool spoils = result == Result::parameter || (has_skipped_ && result == Result::loss);
+  if (spoils && harm.kind == kind_nan && poison_ == nullptr) poison_ = lineage;
   listener_.harmed(*lineage, harm, Outcome::fault);
 }
 
@@ -366,7 +393,7 @@ void Tracker::send(const Operand& tensor) {
     if (culprit == nullptr || is_more_suspect(*lineage->origin, *culprit->origin))
       culprit = lineage;
   });
-  if (culprit != nullptr) listener_.sent(*culprit, fingerprint(summarize_unlocated(tensor.view)));
+  if (culprit != nullptr) listener_.sent(*culprit, {fingerprint(summarize_unlocated(tensor.view))});
 }
 
 }  // namespace tensorblame

@@ -15,10 +15,10 @@ class Tracker {
   class Listener {
    public:
     virtual ~Listener() = default;
-    virtual void born(const Origin& origin) = 0;
+    virtual void born(Origin& origin, const Op& op) = 0;
     virtual void absorbed(const Origin& origin, const Name* by) = 0;
     virtual void harmed(const Link& link, const Harm& harm, Outcome outcome) = 0;
-    virtual void sent(const Link& link, std::uint64_t fingerprint) = 0;
+    virtual void sent(const Link& link, const Handoff& handoff) = 0;
   };
 
   explicit Tracker(Listener& listener) : listener_(listener) {}
@@ -40,6 +40,9 @@ class Tracker {
   /// From now on, what overflows in backward is a loss scaler's business.
   void expect_scaled_gradients() { gradients_are_scaled_ = true; }
 
+  /// Ops have gone unseen, so a bad value with no history may have been born in one of them.
+  void note_skipped_step() { has_skipped_ = true; }
+
   /// Whether backward or an optimizer has written a bad value since this was last asked.
   bool take_bad_update() { return std::exchange(bad_update_, false); }
 
@@ -50,20 +53,24 @@ class Tracker {
 
   /// Forgets what it has learnt of the program, for a new recording.
   void reset() {
-    escaped_nan_ = nullptr;
+    escaped_nan_ = poison_ = nullptr;
     last_test_ = {};
     skips_ = {};
     refused_losses_ = {};
-    gradients_are_scaled_ = bad_update_ = false;
+    gradients_are_scaled_ = bad_update_ = has_skipped_ = false;
   }
 
  private:
   void adopt(const Op& op, const Operand& tensor, const Summary& summary);
   void note_birth(const Op& op, const Lineage& lineage, bool is_first_output);
+  bool is_scaled(const Hop& birth) const {
+    return gradients_are_scaled_ && birth.place.phase == Phase::backward;
+  }
   void note_absorption(const Op& op);
   Lineage decision_in(const Op& op);
   void check_saturation(const Op& op);
   void check_loss_scale(const Op& op);
+  std::vector<Strand> explain(const Op& op, const Operand& output);
   void write_outputs(const Op& op);
   void judge(Lineage lineage, const Harm& harm);
 
@@ -89,6 +96,8 @@ class Tracker {
   Test last_test_;
   Skips skips_;
   Lineage escaped_nan_;  ///< The first harmful NaN that left for the host, and may come back.
+  Lineage poison_;  ///< The first NaN to spoil training. Any that turns up later is put down to it.
+  bool has_skipped_ = false;
   bool gradients_are_scaled_ = false;
   bool bad_update_ = false;
 };

@@ -6,6 +6,8 @@
 #include <map>
 #include <tuple>
 
+#include "analysis/blame/senders.h"
+
 namespace tensorblame {
 namespace {
 
@@ -21,24 +23,66 @@ auto key_of(const Finding& finding) {
                     key_of(place.detail), family_of(finding.cause));
 }
 
+/// Ranks share no clock, but run the same ops in the same order.
+auto logical_time(const Entry& entry) {
+  const Hop& birth = entry.finding.birth();
+  const bool is_rank = entry.stream != nullptr && !entry.stream->groups.empty();
+  return std::tuple(is_rank ? entry.stream->attempt : 0, birth.step,
+                    is_rank ? static_cast<std::int64_t>(birth.op_index) : entry.finding.time,
+                    entry.rank, entry.has_crossed, entry.finding.harm.step,
+                    entry.finding.path.size());
+}
+
 /// Workers and ranks run the same lines. Keeps the earliest entry of each, with the total count.
 std::vector<Entry> earliest_of_each(std::vector<Entry> entries) {
-  std::ranges::stable_sort(entries, {}, [](const Entry& entry) {
-    return std::pair(entry.finding.birth().step, entry.finding.time);
-  });
+  std::ranges::stable_sort(entries, {}, logical_time);
   std::vector<Entry> distinct;
   std::map<decltype(key_of(Finding{})), std::size_t> seen;
   for (Entry& entry : entries) {
+    // The ranks that it spread to count its arrivals, and not its births.
+    if (entry.has_crossed)
+      std::tie(entry.finding.times, entry.finding.last_step) =
+          std::pair(0, entry.finding.birth().step);
     const auto [found, added] = seen.try_emplace(key_of(entry.finding), distinct.size());
     if (added) {
       distinct.push_back(std::move(entry));
-    } else {
-      Finding& first = distinct[found->second].finding;
-      first.times += entry.finding.times;
-      first.last_step = std::max(first.last_step, entry.finding.last_step);
+      continue;
     }
+    Entry& first = distinct[found->second];
+    first.finding.times += entry.finding.times;
+    first.finding.last_step = std::max(first.finding.last_step, entry.finding.last_step);
+    first.ranks.merge(entry.ranks);
+    first.spread.merge(entry.spread);
+  }
+  for (Entry& entry : distinct) {
+    entry.finding.times = std::max<std::int64_t>(entry.finding.times, 1);
+    std::erase_if(entry.spread, [&](std::int64_t rank) { return entry.ranks.contains(rank); });
   }
   return distinct;
+}
+
+void add_findings(Verdict& verdict, const Stream& stream, const Senders& senders) {
+  for (const auto& [id, finding] : stream.findings) {
+    if (finding.outcome == Outcome::sent || finding.outcome == Outcome::consequence) continue;
+    Entry entry{.finding = finding, .has_steps = stream.progress.has_steps};
+    entry.move_to(stream);
+    if (finding.outcome != Outcome::harmless) senders.follow(entry);
+    if (entry.rank >= 0) entry.ranks = {entry.rank};
+    if (stream.start.rank >= 0) entry.spread = {stream.start.rank};
+    Outcome& outcome = entry.finding.outcome;
+    if (outcome == Outcome::fault_if_failed)
+      outcome = verdict.failed ? Outcome::fault : Outcome::harmless;
+    if (outcome == Outcome::fault) verdict.faults.push_back(entry);
+    if (outcome == Outcome::harmless) verdict.harmless.push_back(entry);
+  }
+}
+
+/// Pools kill their workers as a matter of course, so a death counts only for a rank or in a
+/// failure.
+bool has_died(const Stream& stream, const Verdict& verdict) {
+  const Start& start = stream.start;
+  return !start.launcher && !start.is_fork && !stream.running && !stream.end &&
+         (!stream.groups.empty() || verdict.failed);
 }
 
 void add_hits(Verdict& verdict, const Stream& stream) {
@@ -75,41 +119,12 @@ int Verdict::exit_status() const {
   return ops == 0 || incomplete || has_idle_rule ? 2 : 0;
 }
 
-void trace_to_sender(Entry& entry, const Trace& trace) {
-  Finding& finding = entry.finding;
-  const Stream* sender = nullptr;
-  const Handoff* latest = nullptr;
-  for (const auto& stream : trace.streams) {
-    for (const Handoff& handoff : stream->handoffs) {
-      if (finding.cause != Cause::outside || handoff.fingerprint != finding.fingerprint) continue;
-      if (!stream->findings.contains(handoff.finding)) continue;
-      if (latest == nullptr || (handoff.time > latest->time && handoff.time <= finding.time)) {
-        std::tie(sender, latest) = std::pair(stream.get(), &handoff);
-      }
-    }
-  }
-  if (sender != nullptr) {
-    const Finding& sent = sender->findings.at(latest->finding);
-    std::vector<Hop> path = sent.path;
-    // A data loader's worker has no steps of its own: the batch belongs to the step that took it.
-    const std::int64_t step = finding.path.size() > 1 ? finding.path[1].step : finding.harm.step;
-    finding.path.front().step = step;
-    for (Hop& hop : path) {
-      hop.step = step;
-      if (hop.place.site == nullptr) hop.place.site = finding.birth().place.site;
-    }
-    path.insert(path.end(), finding.path.begin(), finding.path.end());
-    finding.path = std::move(path);
-    finding.cause = sent.cause;
-    finding.mask = sent.mask;
-    finding.site_text = sent.site_text;
-    finding.detail_text = sent.detail_text;
-    entry.pid = sender->start.pid;
-    entry.rank = sender->start.rank;
-  }
-  if (finding.outcome == Outcome::fault_if_traced) {
-    finding.outcome = finding.cause > Cause::outside ? Outcome::fault : Outcome::harmless;
-  }
+void Entry::move_to(const Stream& birthplace) {
+  stream = &birthplace;
+  std::tie(pid, rank, directory) =
+      std::tie(stream->start.pid, stream->start.rank, stream->start.directory);
+  const auto kept = stream->evidence.find(finding.birth().op_index);
+  evidence = kept != stream->evidence.end() ? &kept->second : nullptr;
 }
 
 void order_findings(Verdict& verdict) {
@@ -124,26 +139,24 @@ void order_findings(Verdict& verdict) {
 
 Verdict make_verdict(std::shared_ptr<const Trace> trace) {
   Verdict verdict{std::move(trace)};
-  const bool failed = std::ranges::any_of(verdict.trace->streams, [](const auto& stream) {
-    return stream->start.launcher && stream->end && stream->end->exit_status != 0;
-  });
+  // Of a node's launches, only the latest says how the run ended.
+  std::map<std::string_view, const Stream*> latest;
   for (const auto& stream : verdict.trace->streams) {
-    const Start& start = stream->start;
-    verdict.ops += stream->count_ops();
-    verdict.ops_dropped += stream->progress.ops_dropped;
-    if (start.launcher) {
-      verdict.running |= stream->running;
-      verdict.died |= !stream->running && !stream->end;
-      if (stream->end) verdict.signal = stream->end->signal;
-    }
-    for (const auto& [id, finding] : stream->findings) {
-      Entry entry{finding, start.pid, start.rank, stream->progress.has_steps, start.directory};
-      if (finding.outcome != Outcome::harmless) trace_to_sender(entry, *verdict.trace);
-      if (finding.outcome == Outcome::fault_if_failed)
-        entry.finding.outcome = failed ? Outcome::fault : Outcome::harmless;
-      if (entry.finding.outcome == Outcome::fault) verdict.faults.push_back(entry);
-      if (entry.finding.outcome == Outcome::harmless) verdict.harmless.push_back(entry);
-    }
+    if (!stream->start.launcher) continue;
+    verdict.running |= stream->running;
+    verdict.failed |= stream->end && stream->end->exit_status != 0;
+    latest[stream->start.host] = stream.get();
+  }
+  for (const auto& [host, launcher] : latest) {
+    verdict.died |= !launcher->running && !launcher->end;
+    if (launcher->end) verdict.signal = std::max(verdict.signal, launcher->end->signal);
+  }
+  const Senders senders(*verdict.trace);
+  for (const auto& stream : verdict.trace->streams) {
+    verdict.ops += stream->ops;
+    verdict.ops_dropped += stream->ops_dropped;
+    if (has_died(*stream, verdict)) verdict.dead.push_back(stream.get());
+    add_findings(verdict, *stream, senders);
     add_gaps(verdict, *stream);
     add_hits(verdict, *stream);
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,15 @@ struct Entry {
   std::int64_t rank = -1;
   bool has_steps = false;
   std::string directory;  ///< The process's working directory, against which paths are shortened.
+  const Stream* stream = nullptr;
+  const Evidence* evidence = nullptr;
+  bool has_crossed = false;  ///< It did its harm on another rank than the one that it was born on.
+  bool is_untraced = false;  ///< It came from a rank that is not in the trace.
+  std::set<std::int64_t> ranks;   ///< All on which it was born.
+  std::set<std::int64_t> spread;  ///< The others on which it did harm.
+
+  /// Says that the birth is in this stream.
+  void move_to(const Stream& birthplace);
 };
 
 struct Unobserved {
@@ -39,7 +49,9 @@ struct Verdict {
   bool running = false;
   bool died = false;        ///< The launcher was killed, so how the program ended is not known.
   std::int64_t signal = 0;  ///< The one that killed the program.
-  bool incomplete = false;  ///< Records that may have held a fault are lost.
+  bool failed = false;
+  std::vector<const Stream*> dead;  ///< The processes that were killed or crashed.
+  bool incomplete = false;          ///< Records that may have held a fault are lost.
 
   /// 0 for nothing found, 1 for a fault or hit, and 2 if too little was seen to say.
   int exit_status() const;
@@ -49,9 +61,5 @@ struct Verdict {
 void order_findings(Verdict& verdict);
 
 Verdict make_verdict(std::shared_ptr<const Trace> trace);
-
-/// If another process sent the outside data that `entry` blames, blames that process's op instead.
-/// Settles `Outcome::fault_if_traced` either way.
-void trace_to_sender(Entry& entry, const Trace& trace);
 
 }  // namespace tensorblame
