@@ -41,6 +41,7 @@ target_include_directories(tensorblame_core PUBLIC include src)
 target_link_libraries(tensorblame_core PUBLIC tensorblame_dependencies tensorblame_cuda)
 target_compile_definitions(tensorblame_core PUBLIC TENSORBLAME_VERSION="${PROJECT_VERSION}")
 tensorblame_embed(tensorblame_core replay_worker "${PROJECT_SOURCE_DIR}/src/analysis/diff/replay_worker.py")
+tensorblame_embed_folder(tensorblame_core viewer "${PROJECT_SOURCE_DIR}/viewer")
 # Neither flag changes a result. They let loops with sqrt and selects vectorise.
 target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-math)
 
@@ -64,6 +65,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tensorblame_cli ${cli_sources})
 set_target_properties(tensorblame_cli PROPERTIES OUTPUT_NAME tensorblame UNITY_BUILD ON
   UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(src/cli/server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(tensorblame_cli PRIVATE -O1)
 target_link_libraries(tensorblame_cli PRIVATE tensorblame_core)
 tensorblame_embed(tensorblame_cli sitecustomize "${PROJECT_SOURCE_DIR}/src/cli/sitecustomize.py")

@@ -55,14 +55,21 @@ test-arm: .venv/demo.installed
 	$(BIN)/cmake --build build/arm --target tensorblame_tests
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/cpp/tensorblame_tests
 
-lint: .venv/test.installed install
+DENO := build/deno/bin/deno
+export DENO_NO_UPDATE_CHECK := 1
+$(DENO): | .venv/demo.installed
+	$(BIN)/python cmake/conda_prefix.py build/deno 'deno ==2.8.0'
+
+lint: .venv/test.installed install $(DENO)
+	$(DENO) fmt --check --quiet && $(DENO) lint --quiet && $(DENO) check --quiet viewer/main.js
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/python cmake/tidy.py build/dev
 
-format: .venv/test.installed
+format: .venv/test.installed $(DENO)
+	$(DENO) fmt --quiet
 	$(BIN)/clang-format -i $(CPP_FILES)
 	$(BIN)/ruff check --fix --quiet --exit-zero
 	$(BIN)/ruff format --quiet
@@ -79,6 +86,7 @@ bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/recording.py
 	$(BIN)/python bench/long_run.py
+	$(BIN)/python bench/viewer.py
 	$(BIN)/python bench/ports.py
 
 gpu-deps: install

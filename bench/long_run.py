@@ -10,7 +10,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-STEPS, TENTH = 100_000, 10_000
+STEPS = int(os.environ.get("STEPS", 100_000))
+TENTH = STEPS // 10
 RANKS = 1024
 
 

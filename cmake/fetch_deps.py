@@ -1,6 +1,7 @@
 """Unpack the packages of a lock file into a prefix: fetch_deps.py LOCK PREFIX PLATFORM."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -28,3 +29,4 @@ async def fetch(lock: Path, prefix: Path, platform: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]))
+    os._exit(0)  # rattler's threads now and then crash an interpreter that is shutting down.

@@ -6,17 +6,6 @@ import sys
 
 from conftest import ROOT
 
-CREATE_CONDA = """
-import asyncio, sys
-from rattler import VirtualPackage, install, solve
-
-async def create(prefix, *specs):
-    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
-    await install(records, prefix, show_progress=False)
-
-asyncio.run(create(*sys.argv[1:]))
-"""
-
 
 def conda(name, *specs):
     prefix = ROOT / "build" / name
@@ -24,7 +13,8 @@ def conda(name, *specs):
     with open(f"{prefix}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not prefix.exists():
-            subprocess.run([sys.executable, "-c", CREATE_CONDA, prefix, *specs], check=True)
+            script = ROOT / "cmake" / "conda_prefix.py"
+            subprocess.run([sys.executable, script, prefix, *specs], check=True)
     return prefix
 
 

@@ -90,7 +90,9 @@ std::string call_text(const Operator& op, Values arguments, std::size_t index,
   writer.text = R"({"op":")" + op.name + R"(","overload":")" + op.overload + R"(","arguments":{)";
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const c10::IValue& argument = arguments[i];
-    if (is_storage_option(op.parameters[i].name) || argument.isNone()) continue;
+    const Parameter& parameter = op.parameters[i];
+    if (is_storage_option(parameter.name) || (argument.isNone() && !parameter.is_required))
+      continue;
     writer.text.append("\"").append(op.parameters[i].name).append("\":");
     if (op.per_index && argument.isList() && index < argument.toListRef().size()) {
       writer.list(argument.toListRef().slice(index, 1));

@@ -91,6 +91,7 @@ class Description {
     const Place place = recorder::active() ? current_place() : Place{};
     if (unreadable_ != nullptr) return note_unreadable(unreadable_, place.site);
     Op op{.type = type, .place = place, .inputs = inputs_, .outputs = outputs_, .start = now()};
+    op.packed = is_sparse_;
     op.threads = intra_op_threads();
     recorder::begin_exchange(op, std::move(exchange_));
   }
@@ -111,8 +112,9 @@ class Description {
       const auto tensors = list_of(lists[outer]);
       for (std::uint32_t inner = 0; inner < tensors.size(); ++inner) {
         const at::Tensor& tensor = tensors[inner].toTensor();
-        if (describe(tensor, operands.emplace_back()) == Readable::no)
-          unreadable_ = unreadable_kind(tensor);
+        const Readable readable = describe(tensor, operands.emplace_back());
+        if (readable == Readable::no) unreadable_ = unreadable_kind(tensor);
+        is_sparse_ |= readable == Readable::packed;
         const bool is_by_outer = side.peers == Peers::outer_index ||
                                  (side.peers == Peers::inner_index && !lists[outer].isList());
         routes.push_back(is_by_outer                        ? Route{outer, inner}
@@ -130,6 +132,7 @@ class Description {
   std::vector<Operand> inputs_;
   std::vector<Operand> outputs_;
   const Name* unreadable_ = nullptr;
+  bool is_sparse_ = false;
 };
 
 class CollectiveKernel : public c10::OperatorKernel {

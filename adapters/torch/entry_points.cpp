@@ -147,8 +147,10 @@ void tensorblame_reach_file(c10::TensorImpl* tensor) {
 
 void tensorblame_save_storage(c10::StorageImpl* storage) {
   if_recording([&] {
-    if (Operand saved; describe(storage, saved))
-      recorder::reach(current_place(), saved, Result::file);
+    Operand saved;
+    if (!describe(storage, saved)) return;
+    recorder::reach(current_place(), saved, Result::file);
+    recorder::send(saved);  // Another process may load it, as the collectives of objects do.
   });
 }
 
@@ -197,6 +199,18 @@ void tensorblame_complete_step(c10::TensorImpl** parameters, c10::TensorImpl** g
     observe_parameters({parameters, count}, Role::gradient, gradients);
     recorder::complete_step(live_bytes());
     observe_parameters({parameters, count}, Role::weight, nullptr);
+  });
+}
+
+/// For a run whose last steps were skipped, so that no recorded op will read their result.
+void tensorblame_check_parameters(c10::TensorImpl** parameters, std::size_t count) {
+  if (!recorder::is_open() || recorder::active()) return;
+  guarded([&] {
+    forget_buffers(Staleness::steps);
+    for (c10::TensorImpl* parameter : std::span(parameters, count)) {
+      if (Operand weight; describe(borrow(parameter), weight) != Readable::no)
+        recorder::reach({}, weight, Result::parameter);
+    }
   });
 }
 

@@ -118,7 +118,7 @@ std::shared_ptr<Operator> study(const c10::OperatorHandle& handle) {
   op->self_scaled_by_beta = is_among(name, {"addmm", "baddbmm", "addbmm", "addmv", "addr"});
   for (const c10::Argument& argument : schema.arguments()) {
     const Use use = op->imports ? Use::none : use_of(argument, name);
-    op->parameters.push_back({keep(argument.name()), use});
+    op->parameters.push_back({keep(argument.name()), use, !argument.default_value()});
     op->has_statistics |= use == Use::statistic;
   }
   for (const c10::Argument& result : schema.returns()) {

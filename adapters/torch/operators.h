@@ -26,6 +26,7 @@ enum class Use : std::uint8_t {
 struct Parameter {
   std::string_view name;  ///< Never freed.
   Use use = Use::none;
+  bool is_required = false;
 };
 
 struct Operator {

@@ -130,8 +130,7 @@ class Buffers {
       const Buffer old = std::exchange(
           buffer, {.name = buffer.name, .role = buffer.role, .replica_of = buffer.replica_of});
       if (std::exchange(entry.staleness, Staleness::none) == Staleness::steps && !old.blank)
-        std::tie(buffer.seen, buffer.dtype, buffer.taint) =
-            std::tie(old.seen, old.dtype, old.taint);
+        std::tie(buffer.dtype, buffer.taint) = std::tie(old.dtype, old.taint);
     }
     return entry;
   }

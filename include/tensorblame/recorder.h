@@ -153,6 +153,9 @@ void send(const Operand& tensor);
 /// outputs what it will receive. Call it in skipped steps too, so that all ranks count alike.
 void begin_exchange(Op& op, Exchange exchange);
 
+/// Says who sent the oldest message that was received from any source.
+void name_source(std::int64_t rank_in_group);
+
 void set_rank(std::int64_t rank);
 void declare_replica(Buffer& buffer, std::int32_t lowest_rank);
 

@@ -85,7 +85,7 @@ void bind_compare(nb::module_& module) {
 void bind_diff(nb::module_& module) {
   bind_compare(module);
   module.def(
-      "diff_json",
+      "diff",
       [](const fs::path& reference, const fs::path& candidate,
          const std::vector<std::pair<std::string, std::string>>& map, bool exact,
          const std::string& precision, std::optional<double> max_abs,
@@ -93,11 +93,13 @@ void bind_diff(nb::module_& module) {
          const fs::path& python) {
         DiffOptions options{map, exact, precision, {max_abs, mean_abs}, {}, python};
         if (tolerances) options.tolerances = read_tolerances(*tolerances);
-        return diff_json(diff(*open_source(reference), *open_source(candidate), options));
+        return report_of([&] {
+          const Diff result = diff(*open_source(reference), *open_source(candidate), options);
+          return std::pair(diff_json(result), diff_text(result, DiffRows::usual));
+        });
       },
       "reference"_a, "candidate"_a, "map"_a, "exact"_a, "precision"_a, "max_abs"_a.none(),
-      "mean_abs"_a.none(), "tolerances"_a.none(), "python"_a,
-      nb::call_guard<nb::gil_scoped_release>());
+      "mean_abs"_a.none(), "tolerances"_a.none(), "python"_a);
 }
 
 }  // namespace tensorblame::python

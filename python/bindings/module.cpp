@@ -17,6 +17,11 @@ nb::str to_python(std::string_view text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 
+nb::object make_report(const std::pair<std::string, std::string>& json_and_text) {
+  return nb::module_::import_("tensorblame._display")
+      .attr("report")(to_python(json_and_text.first), to_python(json_and_text.second));
+}
+
 DType dtype_from(std::string_view name) {
   if (const auto dtype = parse_dtype(name)) return *dtype;
   throw Error(std::string(name) + " is not a dtype");

@@ -83,18 +83,19 @@ void bind_recording(nb::module_& module) {
           nb::arg("failed"), without_gil);
 
   module.def(
-      "verdict_json",
+      "why",
       [](std::vector<fs::path> traces) {
-        if (traces.empty()) traces.push_back(latest_trace_folder());
-        return verdict_json(make_verdict(*open_source(traces)));
+        return report_of([&] {
+          if (traces.empty()) traces.push_back(latest_trace_folder());
+          const Verdict verdict = make_verdict(*open_source(traces));
+          return std::pair(verdict_json(verdict), verdict_text(verdict));
+        });
       },
-      without_gil);
+      nb::sig("def why(traces: list[str | os.PathLike[str]], /) -> dict[str, typing.Any]"));
   module.def("is_recording", recorder::is_open);
-  module.def("skip_step_if_unwanted", [] {
-    const bool is_skipped = !recorder::active();
-    if (is_skipped) recorder::complete_step();
-    return is_skipped;
-  });
+  module.def("is_skipping", [] { return !recorder::active(); });
+  module.def("complete_step", [] { recorder::complete_step(); });
+  module.def("name_source", recorder::name_source);
   module.def("flush", recorder::flush, without_gil);
   module.def("set_rank", recorder::set_rank);
   module.def("start_from_environment", recorder::start_from_environment);

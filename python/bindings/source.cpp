@@ -76,10 +76,6 @@ nb::object to_object(const Cell& cell) {
   return nb::none();
 }
 
-nb::object from_json(const std::string& text) {
-  return nb::module_::import_("json").attr("loads")(text);
-}
-
 std::vector<Entry> choose(const Shared& self, const Selection& selection) {
   const auto wanted = make_filter(selection);
   std::vector<Entry> chosen;
@@ -177,7 +173,12 @@ void bind_source(nb::module_& module) {
           "The entries that are not numbers, and why.")
       .def(
           "why",
-          [](const Catalogue& self) { return from_json(verdict_json(make_verdict(*self.source))); },
+          [](const Catalogue& self) {
+            return report_of([&] {
+              const Verdict verdict = make_verdict(*self.source);
+              return std::pair(verdict_json(verdict), verdict_text(verdict));
+            });
+          },
           nb::sig("def why(self) -> dict[str, typing.Any]"),
           "What `tensorblame why --json` prints.")
       .def(
@@ -186,7 +187,10 @@ void bind_source(nb::module_& module) {
             std::vector<Rule> rules;
             for (const nb::handle text : texts)
               rules.push_back(Rule::parse(nb::cast<std::string>(text)));
-            return from_json(check_json(check(*self.source, rules)));
+            return report_of([&] {
+              const CheckResult result = check(*self.source, rules);
+              return std::pair(check_json(result), check_text(result, false));
+            });
           },
           nb::sig("def check(self, *rules: str) -> dict[str, typing.Any]"),
           "What `tensorblame check --json` prints.");

@@ -20,6 +20,7 @@ from tensorblame._core import (
     version,
 )
 from tensorblame._diff import diff
+from tensorblame._display import Report
 from tensorblame._record import Recording, record, why
 
 __version__ = version()
@@ -33,6 +34,7 @@ __all__ = [
     "NumericsError",
     "OpTrace",
     "Recording",
+    "Report",
     "Source",
     "Summary",
     "Tensor",

@@ -37,10 +37,20 @@ def _attach_onnxruntime(module: ModuleType) -> None:
     _onnxruntime.attach(module)
 
 
+def before_finishing() -> None:
+    if hooks := sys.modules.get(_TORCH_HOOKS):
+        hooks.before_finishing()
+
+
+def _finish_all() -> None:
+    before_finishing()
+    _core.finish_all()
+
+
 def attach() -> None:
     # Python frees the frames of daemon threads as it exits, and they may still be running ops.
-    atexit.unregister(_core.finish_all)
-    atexit.register(_core.finish_all)
+    atexit.unregister(_finish_all)
+    atexit.register(_finish_all)
     when_imported("torch", _attach_torch)
     when_imported("onnxruntime", _attach_onnxruntime)
     # Asked for here, because this may be the very module that first imports torch.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from tensorblame import _core
 
@@ -22,20 +22,7 @@ def diff(
     tolerances: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Return what `tensorblame diff --json` prints. The keywords are that command's options."""
-    import json  # Not at the top: this package is imported as every recorded Python starts.
-
     pairs = list((map or {}).items())
-    result: dict[str, Any] = json.loads(
-        _core.diff_json(
-            reference,
-            candidate,
-            pairs,
-            exact,
-            precision,
-            max_abs,
-            mean_abs,
-            tolerances,
-            sys.executable,
-        )
-    )
-    return result
+    bounds = (max_abs, mean_abs, tolerances)
+    result = _core.diff(reference, candidate, pairs, exact, precision, *bounds, sys.executable)
+    return cast("dict[str, Any]", result)

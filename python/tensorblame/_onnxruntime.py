@@ -59,7 +59,8 @@ class _Twin:
 
     def record(self, inputs: Mapping[str, Any], results: Mapping[str, Any] | None) -> None:
         """Without `results`, the twin's own stand for what the program got."""
-        if _core.skip_step_if_unwanted():
+        if _core.is_skipping():
+            _core.complete_step()
             return
         feed = {name: _as_array(value) for name, value in inputs.items()}
         names = [output.name for output in self._session.get_outputs()]

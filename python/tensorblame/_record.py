@@ -14,11 +14,7 @@ def why(
     trace: str | os.PathLike[str] | None = None, *other_nodes: str | os.PathLike[str]
 ) -> dict[str, Any]:
     """Return what `tensorblame why --json` prints, by default for the latest run."""
-    import json  # Not at the top: this package is imported as every recorded Python starts.
-
-    traces = [] if trace is None else [trace, *other_nodes]
-    verdict: dict[str, Any] = json.loads(_core.verdict_json(traces))
-    return verdict
+    return _core.why([] if trace is None else [trace, *other_nodes])
 
 
 class Recording:
@@ -67,6 +63,7 @@ class Recording:
             else:
                 os.environ[name] = value
         try:
+            _adapters.before_finishing()
             self._launch.finish(failed=error_type is not None)
         finally:
             _adapters.detach_if_idle()

@@ -89,6 +89,15 @@ void CheckResult::append(const CheckResult& next) {
   tensors += next.tensors;
 }
 
+void check_item(Watcher& watcher, Item& item, std::vector<Hit>& hits) {
+  std::optional<Tensor> values;
+  if (item.values != nullptr && watcher.needs_values(item.name)) values = item.values->load();
+  watcher.check({item.name, item.dtype, item.shape, item.summarize(),
+                 values ? &values->view() : nullptr, item.role, item.step, item.op, item.file,
+                 item.line, item.ratio_is_exact ? item.update_ratio : Summary::none},
+                hits);
+}
+
 CheckResult check(const Source& source, const std::vector<Rule>& rules) {
   CheckResult result;
   if (const auto trace = source.trace(); trace != nullptr && rules.empty()) {
@@ -118,13 +127,8 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
     if (rules.empty() ? item.is_intermediate && trace != nullptr : !watcher.matches(item.name))
       return;
 
-    std::optional<Tensor> values;
-    if (item.values != nullptr && watcher.needs_values(item.name)) values = item.values->load();
     hits.clear();
-    watcher.check({item.name, item.dtype, item.shape, item.summarize(),
-                   values ? &values->view() : nullptr, item.role, item.step, item.op, item.file,
-                   item.line, item.ratio_is_exact ? item.update_ratio : Summary::none},
-                  hits);
+    check_item(watcher, item, hits);
     for (Hit& hit : hits) {
       // The verdict has already spoken of the activations of a trace.
       const bool is_judged = trace != nullptr && hit.rule_id == 0 && !item.op.empty();

@@ -37,6 +37,11 @@ struct CheckResult {
   int exit_status() const;
 };
 
+class Watcher;
+
+/// Appends the hits. It loads the values if some rule needs them.
+void check_item(Watcher& watcher, Item& item, std::vector<Hit>& hits);
+
 /// With no rules given, the built-in ones are used.
 CheckResult check(const Source& source, const std::vector<Rule>& rules);
 

@@ -10,21 +10,8 @@ namespace {
 using Filter = std::function<bool(const Item&)>;
 
 Filter range_filter(std::string_view text, std::int64_t Item::* field, std::string_view what) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> ranges;
-  for (const std::string_view part : split(text, ',')) {
-    const std::size_t dash = part.find('-');
-    const auto first = parse_integer(trim(part.substr(0, dash)));
-    const auto last = dash == part.npos     ? first
-                      : part.ends_with('-') ? INT64_MAX
-                                            : parse_integer(trim(part.substr(dash + 1)));
-    if (!first || !last)
-      throw Error(fmt::format("\"{}\" is not a list of {}s such as 0,5-8", text, what));
-    ranges.emplace_back(*first, *last);
-  }
-  return [=](const Item& item) {
-    return std::ranges::any_of(ranges, [&](auto range) {
-      return item.*field >= range.first && item.*field <= range.second;
-    });
+  return [field, ranges = Ranges(text, what)](const Item& item) {
+    return ranges.contains(item.*field);
   };
 }
 
@@ -57,6 +44,20 @@ class Selected : public Source {
 };
 
 }  // namespace
+
+Ranges::Ranges(std::string_view text, std::string_view what) {
+  if (text.empty()) return;
+  for (const std::string_view part : split(text, ',')) {
+    const std::size_t dash = part.find('-');
+    const auto first = parse_integer(trim(part.substr(0, dash)));
+    const auto last = dash == part.npos           ? first
+                      : trim(part).ends_with('-') ? INT64_MAX
+                                                  : parse_integer(trim(part.substr(dash + 1)));
+    if (!first || !last || *last < *first)
+      throw Error(fmt::format("\"{}\" is not a list of {}s such as 0,5-8", text, what));
+    ranges_.emplace_back(*first, *last);
+  }
+}
 
 Filter make_filter(const Selection& selection) {
   std::vector<Filter> parts;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,22 @@ struct Selection {
   std::string ranks;
   std::string op;    ///< A glob or /regular expression/.
   std::string line;  ///< "12", "train.py:12" or "train.py".
+};
+
+/// Numbers such as "0,5-8,20-". An empty text stands for all of them.
+class Ranges {
+ public:
+  /// `what` is "step" or "rank", for the message if it cannot be parsed.
+  Ranges(std::string_view text, std::string_view what);
+
+  bool contains(std::int64_t number) const {
+    return ranges_.empty() || std::ranges::any_of(ranges_, [&](auto range) {
+             return number >= range.first && number <= range.second;
+           });
+  }
+
+ private:
+  std::vector<std::pair<std::int64_t, std::int64_t>> ranges_;
 };
 
 /// Throws at a part that cannot be parsed.

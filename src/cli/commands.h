@@ -14,6 +14,7 @@ void add_stats(CLI::App& app, int& status);
 void add_check(CLI::App& app, int& status);
 void add_show(CLI::App& app, int& status);
 void add_diff(CLI::App& app, int& status);
+void add_view(CLI::App& app, int& status);
 void add_flow(CLI::App& app, int& status);
 void add_export(CLI::App& app, int& status);
 void add_gdb_script(CLI::App& app, int& status);

@@ -1,8 +1,5 @@
 #include "analysis/diff/diff.h"
 
-#include <unistd.h>
-
-#include "analysis/diff/bounds.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "export/output.h"
@@ -18,35 +15,15 @@ namespace {
 struct DiffArguments {
   std::string reference;
   std::string candidate;
-  std::vector<std::string> map;
-  std::string tolerances;
   std::string new_tolerances;
-  DiffOptions options;
+  ComparisonOptions comparison;
   bool all = false;
   bool quiet = false;
   bool json = false;
 };
 
-/// The one that this program was installed with. A trace never has a say in what is run.
-std::filesystem::path replay_python() {
-  if (const char* chosen = std::getenv("TENSORBLAME_PYTHON")) return chosen;
-  std::error_code error;
-  const auto beside =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python3";
-  return access(beside.c_str(), X_OK) == 0 ? beside : "python3";
-}
-
-int run_diff(DiffArguments& arguments) {
-  DiffOptions& options = arguments.options;
-  options.python = replay_python();
-  for (const std::string& entry : arguments.map) {
-    const std::size_t equals = entry.find('=');
-    if (equals == entry.npos)
-      throw Error("--map takes REFERENCE=CANDIDATE, and " + entry + " has no =");
-    options.map.emplace_back(trim(std::string_view(entry).substr(0, equals)),
-                             trim(std::string_view(entry).substr(equals + 1)));
-  }
-  if (!arguments.tolerances.empty()) options.tolerances = read_tolerances(arguments.tolerances);
+int run_diff(const DiffArguments& arguments) {
+  const DiffOptions options = arguments.comparison.parse();
   const bool writes = !arguments.new_tolerances.empty();
   if (writes && exists(std::filesystem::symlink_status(arguments.new_tolerances)))
     throw Error(arguments.new_tolerances +
@@ -79,25 +56,12 @@ int run_diff(DiffArguments& arguments) {
 
 void add_diff(CLI::App& app, int& status) {
   const auto arguments = std::make_shared<DiffArguments>();
-  DiffOptions& options = arguments->options;
   CLI::App* command = app.add_subcommand(
       "diff", "Compare a port or a new run with its reference, and name the first wrong op");
   command->add_option("reference", arguments->reference, "A trace, checkpoint or dump")->required();
   command->add_option("candidate", arguments->candidate, "Another, which is judged against it")
       ->required();
-  add_repeatable(*command, "--map", arguments->map,
-                 "Pair these names, where * stands for the same text in both; may be repeated")
-      ->type_name("REFERENCE=CANDIDATE");
-  command->add_flag("--exact", options.exact, "Compare bits");
-  command
-      ->add_option("--precision", options.precision,
-                   "The coarsest type that the candidate computes in, if it is a dump")
-      ->type_name("f16|bf16|q8_0|...");
-  command->add_option("--max-abs", options.bounds.max_abs,
-                      "Hold each pair to this largest error [1e-3 for stage dumps]");
-  command->add_option("--mean-abs", options.bounds.mean_abs, "And to this mean error [1e-4]");
-  command->add_option("--tolerances", arguments->tolerances, "A JSON file of such bounds by name")
-      ->type_name("FILE");
+  arguments->comparison.add_to(*command);
   command
       ->add_option("--write-tolerances", arguments->new_tolerances,
                    "Take this run to be good, and write its bounds to a new file")

@@ -29,8 +29,8 @@ int run_command_line(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   app.require_subcommand(0, 1);
   int status = 0;
-  for (const auto add : {add_run, add_why, add_stats, add_check, add_show, add_diff, add_flow,
-                         add_export, add_gdb_script})
+  for (const auto add : {add_run, add_why, add_stats, add_check, add_show, add_diff, add_view,
+                         add_flow, add_export, add_gdb_script})
     add(app, status);
   try {
     app.parse(argc, argv);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "analysis/diff/bounds.h"
 #include "cli/progress.h"
 #include "formats/input.h"
 #include "formats/open.h"
@@ -24,6 +25,15 @@ Dims parse_shape(const std::string& text) {
     shape.push_back(*parse_integer(extent));
   }
   return shape;
+}
+
+/// The one that this program was installed with. A trace never has a say in what is run.
+std::filesystem::path replay_python() {
+  if (const char* chosen = std::getenv("TENSORBLAME_PYTHON")) return chosen;
+  std::error_code error;
+  const auto beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python3";
+  return access(beside.c_str(), X_OK) == 0 ? beside : "python3";
 }
 
 }  // namespace
@@ -81,15 +91,46 @@ std::vector<std::filesystem::path> SourceOptions::paths() const {
   return {paths_.begin(), paths_.end()};
 }
 
+std::optional<RawLayout> SourceOptions::raw_layout() const {
+  if (dtype_.empty()) return std::nullopt;
+  const auto dtype = parse_dtype(dtype_);
+  if (!dtype)
+    throw Error(fmt::format("\"{}\" is not a dtype such as float32, bf16 or int8", dtype_));
+  return RawLayout{*dtype, shape_ ? parse_shape(*shape_) : Dims{-1}};
+}
+
 std::unique_ptr<Source> SourceOptions::open() const {
-  std::optional<RawLayout> raw;
-  if (!dtype_.empty()) {
-    const auto dtype = parse_dtype(dtype_);
-    if (!dtype)
-      throw Error(fmt::format("\"{}\" is not a dtype such as float32, bf16 or int8", dtype_));
-    raw = {*dtype, shape_ ? parse_shape(*shape_) : Dims{-1}};
+  return select(with_progress(open_source(paths(), raw_layout())), selection_);
+}
+
+void ComparisonOptions::add_to(CLI::App& command) {
+  add_repeatable(command, "--map", map_,
+                 "Pair these names, where * stands for the same text in both; may be repeated")
+      ->type_name("REFERENCE=CANDIDATE");
+  command.add_flag("--exact", options_.exact, "Compare bits");
+  command
+      .add_option("--precision", options_.precision,
+                  "The coarsest type that the candidate computes in, if it is a dump")
+      ->type_name("f16|bf16|q8_0|...");
+  command.add_option("--max-abs", options_.bounds.max_abs,
+                     "Hold each pair to this largest error [1e-3 for stage dumps]");
+  command.add_option("--mean-abs", options_.bounds.mean_abs, "And to this mean error [1e-4]");
+  command.add_option("--tolerances", tolerances_, "A JSON file of such bounds by name")
+      ->type_name("FILE");
+}
+
+DiffOptions ComparisonOptions::parse() const {
+  DiffOptions options = options_;
+  options.python = replay_python();
+  for (const std::string& entry : map_) {
+    const std::size_t equals = entry.find('=');
+    if (equals == entry.npos)
+      throw Error("--map takes REFERENCE=CANDIDATE, and " + entry + " has no =");
+    options.map.emplace_back(trim(std::string_view(entry).substr(0, equals)),
+                             trim(std::string_view(entry).substr(equals + 1)));
   }
-  return select(with_progress(open_source(paths(), raw)), selection_);
+  if (!tolerances_.empty()) options.tolerances = read_tolerances(tolerances_);
+  return options;
 }
 
 bool use_colour() {

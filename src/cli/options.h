@@ -4,7 +4,9 @@
 #include <CLI/CLI.hpp>
 #include <optional>
 
+#include "analysis/diff/diff.h"
 #include "analysis/selection.h"
+#include "formats/open.h"
 #include "tensorblame/rule.h"
 
 namespace tensorblame::cli {
@@ -32,12 +34,24 @@ class SourceOptions {
   /// While it is read, a terminal is shown the progress.
   std::unique_ptr<Source> open() const;
   std::vector<std::filesystem::path> paths() const;
+  std::optional<RawLayout> raw_layout() const;
 
  private:
   std::vector<std::string> paths_;
   std::string dtype_;
   std::optional<std::string> shape_;
   Selection selection_;
+};
+
+class ComparisonOptions {
+ public:
+  void add_to(CLI::App& command);
+  DiffOptions parse() const;
+
+ private:
+  DiffOptions options_;
+  std::vector<std::string> map_;
+  std::string tolerances_;
 };
 
 bool use_colour();

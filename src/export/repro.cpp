@@ -144,9 +144,10 @@ void write_repro(const Verdict& verdict, const std::filesystem::path& script) {
   const Entry& fault = verdict.faults.front();
   if (fault.evidence == nullptr || fault.evidence->call.empty()) {
     throw Error(
-        "the culprit's inputs were not kept. They are for a built-in PyTorch op on the CPU that "
-        "computed "
-        "the bad value, if they fit in 16 MiB and a sixteenth of the budget");
+        "the culprit's inputs were not kept. They are for a built-in PyTorch op that computed the "
+        "bad value "
+        "on the CPU in a recorded step, if it left them intact and they fit in 16 MiB and a "
+        "sixteenth of the budget");
   }
   Script parts(fault);
   const std::string call = parts.call();

@@ -26,7 +26,12 @@ bool overlap(Extent a, Extent b) { return a.begin < b.end && b.begin < a.end; }
 
 }  // namespace
 
-Transfer Sequences::next(const Exchange& exchange) {
+void Sequences::number(Transfer& transfer) {
+  transfer.sequence = counts_[{transfer.group, transfer.lane, transfer.from, transfer.to}]++;
+}
+
+std::shared_ptr<Shipment> Sequences::begin(Exchange exchange,
+                                           std::optional<std::int64_t> sparse_step) {
   Transfer transfer{.group = XXH3_64bits(exchange.group.data(), exchange.group.size()),
                     .reduces = exchange.reduces};
   if (exchange.tag) {
@@ -34,8 +39,35 @@ Transfer Sequences::next(const Exchange& exchange) {
     if (!exchange.sent.empty()) transfer.to = exchange.sent.front().peer;
     if (!exchange.received.empty()) transfer.from = exchange.received.front().peer;
   }
-  transfer.sequence = counts_[{transfer.group, transfer.lane, transfer.from, transfer.to}]++;
-  return transfer;
+  number(transfer);
+  if (sparse_step)
+    transfer = {.group = transfer.group, .sequence = ~static_cast<std::uint64_t>(*sparse_step)};
+  auto shipment = std::make_shared<Shipment>(Shipment{std::move(exchange), transfer});
+  if (transfer.lane != 0 && transfer.from == transfer.to) {
+    constexpr std::size_t most_unnamed = 1024;
+    if (from_anyone_.size() == most_unnamed) from_anyone_.pop_front();
+    from_anyone_.push_back(shipment);
+  }
+  return shipment;
+}
+
+void Sequences::name_source(std::int64_t rank) {
+  if (from_anyone_.empty()) return;
+  Shipment& shipment = *from_anyone_.front();
+  shipment.transfer.from = shipment.exchange.received.front().peer = rank;
+  number(shipment.transfer);
+  from_anyone_.pop_front();
+}
+
+void see_through_bytes(Operand& operand) {
+  const DType dtype = operand.buffer->dtype;
+  View& view = operand.view;
+  if (can_be_non_finite(view.dtype) || itemsize(view.dtype) != 1 || !is_float(dtype) ||
+      !view.is_dense() || view.size() % itemsize(dtype) != 0)
+    return;
+  view.shape = {view.size() / itemsize(dtype)};
+  view.strides = {itemsize(dtype)};
+  view.dtype = dtype;
 }
 
 void expect_arrivals(const Op& op, std::span<const Operand> outputs) {

@@ -2,6 +2,7 @@
 // them before it reads them, so each is recorded just before the first op that does.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <tuple>
@@ -14,12 +15,21 @@ namespace tensorblame {
 /// Numbers the exchanges of each group as every other rank does.
 class Sequences {
  public:
-  Transfer next(const Exchange& exchange);
+  /// The collectives of sparse tensors in one `sparse_step` share a number, since it is not known
+  /// which result is whose.
+  std::shared_ptr<Shipment> begin(Exchange exchange, std::optional<std::int64_t> sparse_step);
+  void name_source(std::int64_t rank);
 
  private:
+  void number(Transfer& transfer);
+
   std::map<std::tuple<std::uint64_t, std::uint64_t, std::int64_t, std::int64_t>, std::uint64_t>
       counts_;
+  std::deque<std::shared_ptr<Shipment>> from_anyone_;
 };
+
+/// Floats are sometimes sent as bytes, by backends that lack their type.
+void see_through_bytes(Operand& operand);
 
 /// `op` has begun a shipment that will fill `outputs`.
 void expect_arrivals(const Op& op, std::span<const Operand> outputs);

@@ -47,7 +47,7 @@ bool is_same_job(const Start& ours, const std::filesystem::path& trace) {
 
 void check_settings(const recorder::Settings& settings) {
   for (const std::string& rule : settings.rules) Rule::parse(rule);
-  make_filter({.steps = settings.steps});
+  const Ranges steps_must_parse(settings.steps, "step");
   if (Keeper(settings).is_selective() && settings.level == recorder::Level::stats)
     throw Error("there is nothing to keep at the level \"stats\": choose \"sketch\" or \"values\"");
   if (settings.budget < 1 << 20 || settings.budget > std::uint64_t{1} << 50)

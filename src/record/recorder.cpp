@@ -436,18 +436,24 @@ void begin_exchange(Op& op, Exchange exchange) {
   has_exchanged = true;
   {
     const Locked state;
-    const Transfer transfer = state->sequences.next(exchange);
+    op.shipment = state->sequences.begin(std::move(exchange),
+                                         op.packed ? std::optional(state->step) : std::nullopt);
+    const Shipment& shipment = *op.shipment;
     for (Recording& recording : state->recordings)
-      recording.note_membership({transfer.group, exchange.rank, exchange.size});
+      recording.note_membership(
+          {shipment.transfer.group, shipment.exchange.rank, shipment.exchange.size});
     if (!active()) return;
-    op.shipment = std::make_shared<Shipment>(Shipment{std::move(exchange), transfer});
+    std::ranges::for_each(op.inputs, see_through_bytes);
+    std::ranges::for_each(op.outputs, see_through_bytes);
   }
   record_arrivals(op.inputs, op.threads);
   const std::span<Operand> outputs = std::exchange(op.outputs, {});
   if (!op.inputs.empty()) record_now(op);
   const Locked state;
-  expect_arrivals(op, outputs);
+  if (!op.packed) expect_arrivals(op, outputs);
 }
+
+void name_source(std::int64_t rank_in_group) { Locked()->sequences.name_source(rank_in_group); }
 
 void set_rank(std::int64_t rank) {
   const Locked state;

@@ -7,7 +7,6 @@
 
 #include "analysis/blame/exhibit.h"
 #include "analysis/blame/senders.h"
-#include "analysis/selection.h"
 #include "record/environment.h"
 #include "report/text.h"
 #include "report/verdict_report.h"
@@ -35,7 +34,7 @@ Recording::Recording(recorder::Settings settings, std::uint64_t ops_before, cons
     : settings_(std::move(settings)),
       ops_before_(ops_before),
       process_(process),
-      step_filter_(make_filter({.steps = settings_.steps})),
+      steps_(settings_.steps, "step"),
       casebook_([this](const Finding& finding) {
         with_writer([&](StreamWriter& writer) { writer.write(finding); });
       }) {
@@ -90,7 +89,7 @@ std::int64_t Recording::rank() const {
 }
 
 bool Recording::wants(std::int64_t step) const {
-  return step % settings_.every == 0 && (settings_.steps.empty() || step_filter_({.step = step}));
+  return step % settings_.every == 0 && steps_.contains(step);
 }
 
 std::int64_t Recording::room_for_inputs() const {
@@ -201,7 +200,11 @@ void Recording::note_handoff(const Link& link, const Handoff& handoff) {
 
 Evidence Recording::keep_evidence(const Origin& origin) {
   const Hop& birth = origin.birth;
-  Evidence evidence{birth.op_index, process_.trends.run_up(birth, process_.step)};
+  const std::uint32_t line = birth.place.site != nullptr ? birth.place.site->line : 0;
+  const std::uint32_t first_line = std::max(line, 5U) - 4;
+  Evidence evidence{birth.op_index, first_line,
+                    source_lines(birth.place.site, first_line, line + 3),
+                    process_.trends.run_up(birth, process_.step)};
   if (!births_with_evidence_.insert(birth.op_index).second) return evidence;
   with_writer([&](StreamWriter& writer) {
     writer.ops().pin(OpLog::Keep::for_fault, birth.op_index, birth.step);
@@ -233,7 +236,8 @@ void Recording::announce(const Finding& finding, const Origin& origin) {
     if (finding.outcome != Outcome::fault || result == Result::host || result == Result::file)
       return;
     keep_evidence(origin);
-    alarm_ += fmt::format("tensorblame: {}\n", arrival_line(entry));
+    if (!std::exchange(has_told_of_arrival_, true))
+      alarm_ += fmt::format("tensorblame: {}\n", arrival_line(entry));
     return;
   }
   Trace trace;

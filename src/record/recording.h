@@ -9,6 +9,7 @@
 #include "analysis/blame/casebook.h"
 #include "analysis/blame/trends.h"
 #include "analysis/blame/verdict.h"
+#include "analysis/selection.h"
 #include "record/keeper.h"
 #include "source/stream_writer.h"
 #include "tensorblame/recorder.h"
@@ -83,7 +84,7 @@ class Recording {
   recorder::Settings settings_;
   std::uint64_t ops_before_;
   const Process& process_;
-  std::function<bool(const Item&)> step_filter_;
+  Ranges steps_;
   std::uint64_t latest_index_ = 0;
   std::int64_t input_bytes_ = 0;
   std::set<std::uint64_t> births_with_evidence_;
@@ -92,6 +93,7 @@ class Recording {
   std::unique_ptr<StreamWriter> writer_;
   std::optional<Keeper> keeper_;
   bool failed_ = false;
+  bool has_told_of_arrival_ = false;
   Progress flags_;
   std::string alarm_;
   std::uint64_t alarms_taken_ = 0;

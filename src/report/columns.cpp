@@ -85,17 +85,19 @@ std::string cell_text(const Cell& cell) {
   return "-";
 }
 
+void write_column(JsonWriter& json, const Column& column, const Item& item) {
+  const auto write = [&]<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, std::monostate>) {
+      json.field(column.name, std::nullopt);
+    } else {
+      json.field(column.name, value);
+    }
+  };
+  std::visit(write, column.of(item));
+}
+
 void write_columns(JsonWriter& json, const Item& item) {
-  for (const Column& column : columns) {
-    const auto write = [&]<class T>(const T& value) {
-      if constexpr (std::is_same_v<T, std::monostate>) {
-        json.field(column.name, std::nullopt);
-      } else {
-        json.field(column.name, value);
-      }
-    };
-    std::visit(write, column.of(item));
-  }
+  for (const Column& column : columns) write_column(json, column, item);
 }
 
 }  // namespace tensorblame

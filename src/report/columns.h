@@ -30,6 +30,7 @@ const Column& column_named(std::string_view name);
 /// "-" for an empty cell.
 std::string cell_text(const Cell& cell);
 
+void write_column(JsonWriter& json, const Column& column, const Item& item);
 void write_columns(JsonWriter& json, const Item& item);
 
 }  // namespace tensorblame

@@ -26,9 +26,8 @@ std::string cast_lines(std::span<const CastRisk> risks, std::size_t most) {
   return text;
 }
 
-}  // namespace
-
-std::string hits_text(std::span<const Hit> hits, std::size_t most_per_rule) {
+/// The first hit of each rule on each tensor, gravest first, with how many there were.
+std::vector<std::pair<const Hit*, std::uint64_t>> distinct(std::span<const Hit> hits) {
   std::map<std::tuple<std::string_view, std::string_view, Severity, unsigned>, std::size_t> index;
   std::vector<std::pair<const Hit*, std::uint64_t>> firsts;
   for (const Hit& hit : hits) {
@@ -40,9 +39,15 @@ std::string hits_text(std::span<const Hit> hits, std::size_t most_per_rule) {
   }
   std::ranges::stable_sort(firsts, std::greater(),
                            [](const auto& first) { return first.first->severity; });
+  return firsts;
+}
+
+}  // namespace
+
+std::string hits_text(std::span<const Hit> hits, std::size_t most_per_rule) {
   std::string text;
   std::map<std::string_view, std::size_t> tensors_of_rule;
-  for (const auto& [hit, times] : firsts) {
+  for (const auto& [hit, times] : distinct(hits)) {
     if (++tensors_of_rule[hit->rule] > most_per_rule) continue;
     text += hit->str() +
             (times > 1 ? fmt::format(", and {}\n", counted(times - 1, "more time")) : "\n");
@@ -113,8 +118,20 @@ std::string check_text(const CheckResult& result, bool all) {
 
 std::string check_json(const CheckResult& result) {
   JsonWriter json;
+  write_check(json, result, result.hits.hits());
+  return json.str();
+}
+
+std::vector<Hit> first_hits(std::span<const Hit> hits, std::size_t most) {
+  std::vector<Hit> firsts;
+  const auto all = distinct(hits);
+  for (const auto& [hit, times] : all | std::views::take(most)) firsts.push_back(*hit);
+  return firsts;
+}
+
+void write_check(JsonWriter& json, const CheckResult& result, std::span<const Hit> hits) {
   json.object([&] {
-    write_hits(json.key("hits"), result.hits.hits());
+    write_hits(json.key("hits"), hits);
     write_hits(json.key("unchecked"), result.unchecked.hits());
     json.key("rules").array(result.rules, [&](const RuleStatus& rule) {
       json.object([&] {
@@ -137,7 +154,6 @@ std::string check_json(const CheckResult& result) {
     json.field("hits_dropped", result.hits.dropped());
     json.field("status", result.exit_status());
   });
-  return json.str();
 }
 
 }  // namespace tensorblame

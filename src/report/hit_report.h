@@ -19,6 +19,10 @@ void write_hits(JsonWriter& json, std::span<const Hit> hits);
 
 std::string check_text(const CheckResult& result, bool all);
 std::string check_json(const CheckResult& result);
+/// The same, with only some of its hits.
+void write_check(JsonWriter& json, const CheckResult& result, std::span<const Hit> hits);
+/// The first of each rule on each tensor, gravest first.
+std::vector<Hit> first_hits(std::span<const Hit> hits, std::size_t most);
 
 std::string flow_text(std::span<const LayerFlow> layers);
 std::string flow_json(std::span<const LayerFlow> layers);

@@ -58,6 +58,10 @@ std::string JsonWriter::take() {
 
 std::size_t JsonWriter::size() const { return state_->buffer.GetSize(); }
 
+void JsonWriter::raw(std::string_view json) {
+  state_->writer.RawValue(json.data(), json.size(), rapidjson::kObjectType);
+}
+
 void JsonWriter::begin_object() { state_->writer.StartObject(); }
 void JsonWriter::end_object() { state_->writer.EndObject(); }
 void JsonWriter::begin_array() { state_->writer.StartArray(); }

@@ -71,6 +71,9 @@ class JsonWriter {
     }
   }
 
+  /// A value that is already JSON.
+  void raw(std::string_view json);
+
   /// What has been written since the last call, and how long that is.
   std::string take();
   std::size_t size() const;

@@ -53,6 +53,7 @@ void write_hop_fields(JsonWriter& json, const Hop& hop, const Entry& entry) {
   json.field("module", hop.place.module);
   json.field("name", graph_node(hop.place));
   json.field("step", only_if(entry.has_steps, hop.step));
+  json.field("op_index", hop.op_index);
   json.field("dtype", name(hop.dtype));
   json.field("shape", hop.shape);
   json.field("value", json_name(hop.kind));
@@ -103,16 +104,20 @@ void write_fault(JsonWriter& json, const Entry& fault) {
       json.field("omitted_before", hop.ops_omitted_before);
     });
   });
+  const Evidence none;
+  const Evidence& evidence = fault.evidence != nullptr ? *fault.evidence : none;
+  json.key("context").object([&] {
+    json.field("first_line", only_if(!evidence.context.empty(), evidence.first_line));
+    json.field("lines", evidence.context);
+  });
   json.field("ranks", fault.ranks);
   json.field("spread", fault.spread);
-  json.key("run_up").array([&] {
-    if (fault.evidence == nullptr) return;
-    for (const Trend& trend : fault.evidence->run_up)
-      json.object([&] { write_trend(json, trend); });
-  });
+  json.key("run_up").array(
+      evidence.run_up, [&](const Trend& trend) { json.object([&] { write_trend(json, trend); }); });
   json.key("reached").object([&] {
     const Harm& harm = finding.harm;
     json.field("result", result_names.at(static_cast<std::size_t>(harm.result)));
+    json.field("summary", result_words(harm));
     json.field("tensor", harm.tensor);
     json.field("value", json_name(harm.kind));
     json.field("step", only_if(fault.has_steps, harm.step));
@@ -124,6 +129,11 @@ void write_fault(JsonWriter& json, const Entry& fault) {
 
 std::string verdict_json(const Verdict& verdict) {
   JsonWriter json;
+  write_verdict(json, verdict);
+  return json.str();
+}
+
+void write_verdict(JsonWriter& json, const Verdict& verdict) {
   json.object([&] {
     json.key("faults").array(verdict.faults, [&](const Entry& fault) {
       json.object([&] { write_fault(json, fault); });
@@ -158,7 +168,6 @@ std::string verdict_json(const Verdict& verdict) {
         verdict.died || verdict.signal != 0 || (verdict.failed && !verdict.dead.empty());
     json.field("state", verdict.running ? "running" : has_died ? "died" : "complete");
   });
-  return json.str();
 }
 
 }  // namespace tensorblame

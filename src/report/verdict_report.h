@@ -3,6 +3,7 @@
 #include <string>
 
 #include "analysis/blame/verdict.h"
+#include "report/json.h"
 
 namespace tensorblame {
 
@@ -16,6 +17,10 @@ std::string verdict_text(const Verdict& verdict);
 std::string closing_text(const Verdict& verdict, bool program_failed);
 
 std::string verdict_json(const Verdict& verdict);
+void write_verdict(JsonWriter& json, const Verdict& verdict);
+
+/// "the loss", or "the parameter encoder.0.weight".
+std::string result_words(const Harm& harm);
 
 /// "NaN in the loss at step 6, born in the gradient of sqrt".
 std::string headline(const Entry& fault);

@@ -37,30 +37,6 @@ std::string format_ranks(const std::set<std::int64_t>& ranks) {
   return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(runs, ", "));
 }
 
-std::string result_words(const Harm& harm) {
-  const std::string tensor = printable(text_of(harm.tensor));
-  switch (harm.result) {
-    case Result::loss: return "the loss";
-    case Result::gradient: return tensor.empty() ? "a gradient" : "the gradient " + tensor;
-    case Result::parameter: return tensor.empty() ? "a parameter" : "the parameter " + tensor;
-    case Result::statistic:
-      return tensor.empty() ? "a running statistic" : "the running statistic " + tensor;
-    case Result::host: return "a value that the program read";
-    case Result::file: return "a saved tensor";
-    case Result::choice:
-      return harm.by != nullptr ? "the scores of " + short_name(harm.by)
-                                : "the scores behind a prediction";
-    case Result::failure:
-      return harm.by != nullptr ? fmt::format("the input that {} refused", short_name(harm.by))
-                                : "what the program tested just before it failed";
-    case Result::dump: return printable(text_of(harm.tensor));
-    case Result::stall:
-      return harm.by != nullptr ? "the gradients at every loss scale"
-                                : "the loss, so that the program skipped every later step";
-    default: return "the forward pass";
-  }
-}
-
 std::string birth_words(const Finding& finding) {
   const Hop& birth = finding.birth();
   std::string op = printable(plain_op_name(birth));
@@ -244,6 +220,30 @@ std::string outcome_line(const Verdict& verdict) {
 }
 
 }  // namespace
+
+std::string result_words(const Harm& harm) {
+  const std::string tensor = printable(text_of(harm.tensor));
+  switch (harm.result) {
+    case Result::loss: return "the loss";
+    case Result::gradient: return tensor.empty() ? "a gradient" : "the gradient " + tensor;
+    case Result::parameter: return tensor.empty() ? "a parameter" : "the parameter " + tensor;
+    case Result::statistic:
+      return tensor.empty() ? "a running statistic" : "the running statistic " + tensor;
+    case Result::host: return "a value that the program read";
+    case Result::file: return "a saved tensor";
+    case Result::choice:
+      return harm.by != nullptr ? "the scores of " + short_name(harm.by)
+                                : "the scores behind a prediction";
+    case Result::failure:
+      return harm.by != nullptr ? fmt::format("the input that {} refused", short_name(harm.by))
+                                : "what the program tested just before it failed";
+    case Result::dump: return printable(text_of(harm.tensor));
+    case Result::stall:
+      return harm.by != nullptr ? "the gradients at every loss scale"
+                                : "the loss, so that the program skipped every later step";
+    default: return "the forward pass";
+  }
+}
 
 std::string headline(const Entry& fault) {
   const Finding& finding = fault.finding;

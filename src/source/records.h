@@ -148,6 +148,8 @@ struct Trend {
 /// What is kept of a harmful birth beside its finding.
 struct Evidence {
   std::uint64_t op_index = 0;
+  std::uint32_t first_line = 0;
+  std::vector<std::string> context;  ///< The lines around the faulty one, from `first_line`.
   std::vector<Trend> run_up;
   std::string call;                ///< As `Op::call`. Empty if the inputs were not kept.
   std::vector<KeptTensor> inputs;  ///< Dense. One that had been overwritten has no blob.
@@ -286,7 +288,7 @@ void fields(auto& io, Is<StoredCall> auto& x) { io(x.index, x.text, x.epsilon); 
 void fields(auto& io, Is<Trend::Point> auto& x) { io(x.step, x.peak); }
 void fields(auto& io, Is<Trend> auto& x) { io(x.name, x.op, x.place, x.role, x.points); }
 void fields(auto& io, Is<Evidence> auto& x) {
-  io(x.op_index, x.run_up, x.call, x.inputs, x.is_narrowed);
+  io(x.op_index, x.first_line, x.context, x.run_up, x.call, x.inputs, x.is_narrowed);
 }
 void fields(auto& io, Is<std::pair<std::string, std::string>> auto& x) { io(x.first, x.second); }
 void fields(auto& io, Is<Measurement> auto& x) { io(x.statistic, x.value); }

@@ -97,6 +97,7 @@ struct Item {
   std::int64_t duration = 0;
   bool is_intermediate = false;  ///< An op's output that nobody named. Built-in rules pass it by.
 
+  bool is_update = false;         ///< An optimizer's op wrote it.
   bool is_copy = false;           ///< It is an op's input, stored a second time.
   bool follows_in_order = false;  ///< Its inputs are not known, but are among the items before it.
 

@@ -84,6 +84,7 @@ class StreamReader {
       item.duration = op.duration;
       item.thread = number_ << 16 | op.thread;
       item.is_intermediate = true;
+      item.is_update = op.place.phase == Phase::optimizer;
       kept_.complete_output(op.index, slot, reads, id_of(output.replaces), item);
       const bool may_be_output = is_forward && slot == 0 && can_be_non_finite(output.dtype);
       if (may_be_output && !item.module.empty() && !stream_.progress.names_module_outputs)

@@ -41,7 +41,7 @@ def local_gradients(
     return [(native.handles_of([parameter.grad]) or [0])[0] for parameter in parameters]
 
 
-def _on_data_parallel(model: Any, *_: object, **__: object) -> None:
+def _on_data_parallel(_: None, model: Any, *__: object, **___: object) -> None:
     ranks = dist.get_process_group_ranks(model.process_group)
     _declare_replicas(model._module_parameters, min(ranks))
 
@@ -54,6 +54,7 @@ def _note_rank(group: "dist.ProcessGroup | None") -> None:
 def install() -> None:
     if dist.is_available():
         after(torch.nn.parallel.DistributedDataParallel, "__init__", _on_data_parallel)
+        after(dist.Work, "_source_rank", lambda rank, _: _core.name_source(rank))
         before(dist.distributed_c10d, "_update_default_pg", _note_rank)
 
 

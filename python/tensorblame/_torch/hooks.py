@@ -7,7 +7,8 @@ import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
 from typing import Any
@@ -25,6 +26,7 @@ from tensorblame._torch.native import array_of, handles_of
 from tensorblame._torch.wrapping import before
 
 _loss_was_scaled = False
+_last_looks: weakref.WeakKeyDictionary[object, Callable[[], object]] = weakref.WeakKeyDictionary()
 
 
 def _on_backward(t_outputs: Sequence[object], *_: object, **__: object) -> None:
@@ -61,6 +63,16 @@ def _check_update(optimizer: torch.optim.Optimizer) -> None:
                     native.check_update(*pair, None if key is None else str(key).encode())
 
 
+def _check_parameters(parameters: list[torch.Tensor]) -> None:
+    handles = handles_of(parameters)
+    native.check_parameters(array_of(handles), len(handles))
+
+
+def before_finishing() -> None:
+    while _last_looks:
+        _last_looks.popitem()[1]()
+
+
 def _complete_step(optimizer: torch.optim.Optimizer) -> None:
     watching.leave_gradients_to_optimizer()
     needs_checking = native.step_needs_checking()
@@ -74,6 +86,8 @@ def _complete_step(optimizer: torch.optim.Optimizer) -> None:
     gradients = distributed.local_gradients(optimizer, parameters)
     handles = handles_of(parameters)
     native.complete_step(array_of(handles), gradients and array_of(gradients), len(handles))
+    if _core.is_skipping() and optimizer not in _last_looks:
+        _last_looks[optimizer] = weakref.finalize(optimizer, _check_parameters, parameters)
 
 
 # A compiled step would otherwise trace into the hook.

@@ -30,13 +30,13 @@ def before(owner: object, name: str, hook: Callable[..., None]) -> None:
 
 
 def after(owner: object, name: str, hook: Callable[..., None]) -> None:
-    """The same, once it has returned."""
+    """The same once it has returned, with its result first."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        _call(hook, *args, **kwargs)
+        _call(hook, result, *args, **kwargs)
         return result
 
     setattr(owner, name, hooked)

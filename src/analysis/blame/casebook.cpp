@@ -9,18 +9,23 @@
 
 namespace tensorblame {
 
-/// Read now, because the file may change or be gone by the time that someone asks why.
-std::string Casebook::source_text(const Site* site) const {
-  if (lines_ == Lines::unread) return {};
+std::vector<std::string> source_lines(const Site* site, std::uint32_t first, std::uint32_t last) {
+  std::vector<std::string> lines;
   std::error_code error;
-  if (site == nullptr || !std::filesystem::is_regular_file(site->file->text, error)) return {};
+  if (site == nullptr || !std::filesystem::is_regular_file(site->file->text, error)) return lines;
   std::ifstream file(site->file->text);
   std::string text;
-  for (std::uint32_t line = 0; line < site->line; ++line) {
-    if (!std::getline(file, text)) return {};
+  constexpr std::size_t longest = 300;
+  for (std::uint32_t line = 1; line <= last && std::getline(file, text); ++line) {
+    if (line >= first) lines.push_back(text.substr(0, std::min(text.find('\r'), longest)));
   }
-  constexpr std::size_t longest = 240;
-  return std::string(trim(text).substr(0, longest));
+  return lines;
+}
+
+std::string Casebook::source_text(const Site* site) const {
+  if (lines_ == Lines::unread || site == nullptr) return {};
+  const auto lines = source_lines(site, site->line, site->line);
+  return lines.empty() ? "" : std::string(trim(lines.front()));
 }
 
 void Casebook::describe(Finding& finding, const Link& link) const {
@@ -70,6 +75,14 @@ const Finding* Casebook::harmed(const Link& link, const Harm& harm, Outcome outc
   } else if (birth.op_index > entry.last_harmful_birth) {
     entry.last_harmful_birth = birth.op_index;
     count(entry, birth.step);
+    // The next to arrive on this line may well have been born somewhere else.
+    constexpr std::int64_t most_arrivals = 16;
+    if (birth.transfer && finding.times <= most_arrivals &&
+        finding.outcome != Outcome::consequence) {
+      Finding other{.id = ++findings_, .outcome = outcome, .harm = harm, .times = 1};
+      describe(other, link);
+      publish_(other);
+    }
   }
   return is_news && finding.outcome != Outcome::consequence ? &finding : nullptr;
 }

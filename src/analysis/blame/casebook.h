@@ -8,6 +8,11 @@
 
 namespace tensorblame {
 
+/// Those lines of a site's file that exist. They are read while the program runs: the file may have
+/// changed by the time that someone asks why, and a trace must not choose which files its reader
+/// opens.
+std::vector<std::string> source_lines(const Site* site, std::uint32_t first, std::uint32_t last);
+
 /// Gathers the births of one cause, op and line into one finding, so that a mask written on every
 /// step of a long run takes one entry.
 class Casebook {

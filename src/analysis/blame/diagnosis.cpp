@@ -210,7 +210,8 @@ Diagnosis diagnose(Cause cause, const Hop& birth) {
   if (stem == skipped_step) {
     return {fmt::format("{} was already here, and was born in a step that was not recorded",
                         name(birth.kind)),
-            "run again with --steps set to the steps up to this one"};
+            fmt::format("record the steps before it, as with --steps {}-{}",
+                        std::max<std::int64_t>(birth.step - 100, 0), birth.step)};
   }
   switch (cause) {
     case Cause::deliberate:

@@ -25,6 +25,9 @@ std::shared_ptr<const Exhibit> make_exhibit(const Op& op, const Hop& birth,
   const auto output =
       std::ranges::find(op.outputs, birth.shape, [](auto& x) { return x.view.shape; });
   if (op.speller == nullptr || output == op.outputs.end()) return nullptr;
+  const auto is_kept = [](const Operand& input) { return input.buffer != nullptr && !input.lost; };
+  const bool has_lost = std::ranges::any_of(op.inputs, &Operand::lost);
+  if (has_lost && std::ranges::none_of(op.inputs, is_kept)) return nullptr;
   most_bytes = std::min(most_bytes, most_held - held);
   std::vector<std::size_t> tensors;
   std::vector<View> views;

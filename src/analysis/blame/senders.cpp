@@ -86,7 +86,7 @@ Senders::Sent Senders::from_rank(const Entry& entry) const {
   const auto consider = [&](std::span<const Sent> sends) {
     for (const Sent& sent : sends) {
       const Handoff& handoff = *sent.handoff;
-      // A message from any source has no number, and upsets those of the ones after it.
+      // A message from a source that the program never asked for upsets the numbers after it.
       const bool is_in_turn = handoff.is_standing
                                   ? handoff.transfer->sequence <= got.sequence
                                   : handoff.fingerprint == entry.finding.fingerprint ||

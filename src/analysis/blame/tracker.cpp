@@ -94,6 +94,9 @@ void Tracker::observe(const Op& op) {
   if (reads_taint && effect == Effect::unscales) check_loss_scale(op);
   if (reads_taint && op.shipment != nullptr)
     dispatch(op, [&](const Link& link, const Handoff& handoff) { listener_.sent(link, handoff); });
+  if (op.shipment != nullptr && op.packed)
+    sparse_arrival_ = {
+        .op = op.type->name, .place = op.place, .step = op.step, .transfer = op.shipment->transfer};
   if (reads_taint) note_absorption(op);
   if (effect == Effect::moves) check_saturation(op);
   const Lineage decision = reads_taint || reads_decision ? decision_in(op) : nullptr;
@@ -228,25 +231,41 @@ void Tracker::write_outputs(const Op& op) {
 void Tracker::inspect(const Op& op, const Operand& tensor) {
   if (tensor.lost || std::exchange(tensor.buffer->seen, true)) return;
   tensor.buffer->dtype = tensor.view.dtype;
-  if (can_be_non_finite(tensor.view.dtype) && tensor.view.size() <= largest_inspected) {
-    adopt(op, tensor, summarize_unlocated(tensor.view));
+  const bool may_be_data_set =
+      tensor.buffer->role != Role::weight && op.place.phase != Phase::optimizer;
+  if (!can_be_non_finite(tensor.view.dtype) ||
+      (may_be_data_set && tensor.view.size() > largest_inspected))
+    return;
+  // After skipped steps, it may hold just what it was known to hold before them.
+  if (is_tainted(tensor) && for_each_lineage(tensor, tensor.view, any_kind, [](auto&, Kind) {}))
+    return;
+  adopt(op, tensor, summarize_unlocated(tensor.view));
+}
+
+Lineage Tracker::presume_lineage(const Op& op, const Operand& tensor, const Summary& summary,
+                                 Kind kind) const {
+  const bool is_imported = op.type->effect == Effect::imports && !op.outputs.empty();
+  const bool may_be_from_skipped = has_skipped_ && !is_imported;
+  const bool may_have_arrived = op.packed && sparse_arrival_ && sparse_arrival_->step == op.step;
+  if (kind == kind_nan && poison_ != nullptr && (may_be_from_skipped || may_have_arrived))
+    return poison_;
+  if (kind == kind_nan && escaped_nan_ != nullptr && !may_have_arrived) return escaped_nan_;
+  Origin origin = found_origin(op, tensor, summary, kind);
+  Hop& birth = origin.birth;
+  if (may_have_arrived) {
+    std::tie(birth.op, birth.place, birth.transfer) =
+        std::tie(sparse_arrival_->op, sparse_arrival_->place, sparse_arrival_->transfer);
+    std::tie(origin.observed, origin.excused) = std::pair(true, is_scaled(birth));
+  } else if (may_be_from_skipped && origin.cause == Cause::outside) {
+    birth.op = intern(skipped_step);
   }
+  return begin_lineage(std::move(origin));
 }
 
 void Tracker::adopt(const Op& op, const Operand& tensor, const Summary& summary) {
   for (const Kind kind : all_kinds) {
     if (count_of(summary, kind) == 0) continue;
-    const bool is_imported = op.type->effect == Effect::imports && !op.outputs.empty();
-    const bool may_be_from_skipped = has_skipped_ && !is_imported;
-    Lineage lineage = kind != kind_nan                            ? nullptr
-                      : may_be_from_skipped && poison_ != nullptr ? poison_
-                                                                  : escaped_nan_;
-    if (lineage == nullptr) {
-      Origin origin = found_origin(op, tensor, summary, kind);
-      if (may_be_from_skipped && origin.cause == Cause::outside)
-        origin.birth.op = intern(skipped_step);
-      lineage = begin_lineage(std::move(origin));
-    }
+    const Lineage lineage = presume_lineage(op, tensor, summary, kind);
     note_birth(op, lineage, false);
     add_strand(*tensor.buffer, {kind, lineage, {extent_of(tensor)}});
   }

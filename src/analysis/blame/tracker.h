@@ -54,6 +54,7 @@ class Tracker {
   /// Forgets what it has learnt of the program, for a new recording.
   void reset() {
     escaped_nan_ = poison_ = nullptr;
+    sparse_arrival_.reset();
     last_test_ = {};
     skips_ = {};
     refused_losses_ = {};
@@ -62,6 +63,9 @@ class Tracker {
 
  private:
   void adopt(const Op& op, const Operand& tensor, const Summary& summary);
+  /// For bad values that no recorded op wrote.
+  Lineage presume_lineage(const Op& op, const Operand& tensor, const Summary& summary,
+                          Kind kind) const;
   void note_birth(const Op& op, const Lineage& lineage, bool is_first_output);
   bool is_scaled(const Hop& birth) const {
     return gradients_are_scaled_ && birth.place.phase == Phase::backward;
@@ -97,6 +101,8 @@ class Tracker {
   Skips skips_;
   Lineage escaped_nan_;  ///< The first harmful NaN that left for the host, and may come back.
   Lineage poison_;  ///< The first NaN to spoil training. Any that turns up later is put down to it.
+  std::optional<Hop>
+      sparse_arrival_;  ///< The latest. Its result is in memory that no op allocated.
   bool has_skipped_ = false;
   bool gradients_are_scaled_ = false;
   bool bad_update_ = false;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t most_series = 1 << 14;
 constexpr std::uint64_t rows_per_doubling = 8;
-constexpr std::size_t most_of_a_role = 3;
+constexpr std::size_t most_of_a_role = 2;
 
 using Points = std::span<const Trend::Point>;
 

@@ -18,7 +18,8 @@ SiteKey key_of(const Site* site) {
 }
 
 auto key_of(const Finding& finding) {
-  const Place& place = finding.birth().place;
+  // Where such a value was first noticed says nothing of where it was born.
+  const Place place = text_of(finding.birth().op) == skipped_step ? Place{} : finding.birth().place;
   return std::tuple(text_of(finding.birth().op), text_of(place.node), key_of(place.site),
                     key_of(place.detail), family_of(finding.cause));
 }
@@ -67,7 +68,8 @@ void add_findings(Verdict& verdict, const Stream& stream, const Senders& senders
     Entry entry{.finding = finding, .has_steps = stream.progress.has_steps};
     entry.move_to(stream);
     if (finding.outcome != Outcome::harmless) senders.follow(entry);
-    if (entry.rank >= 0) entry.ranks = {entry.rank};
+    if (entry.rank >= 0 && text_of(entry.finding.birth().op) != skipped_step)
+      entry.ranks = {entry.rank};
     if (stream.start.rank >= 0) entry.spread = {stream.start.rank};
     Outcome& outcome = entry.finding.outcome;
     if (outcome == Outcome::fault_if_failed)

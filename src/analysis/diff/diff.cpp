@@ -15,7 +15,7 @@ namespace {
 
 /// For `--exact` and bounds, which take the place of the inquiry's own judgement.
 void rejudge_tie(Inquiry& inquiry, const Tie& tie, Pair& pair, const DiffOptions& options,
-                 bool by_bounds) {
+                 bool by_bounds, bool may_be_first) {
   if (!pair.difference) {
     if (by_bounds || pair.method == Method::statistics)
       throw Error(fmt::format("{} has no values on one side: record with `--level values`",
@@ -30,7 +30,8 @@ void rejudge_tie(Inquiry& inquiry, const Tie& tie, Pair& pair, const DiffOptions
   const Tensor got = tie.alignment.of_candidate(inquiry.candidate.values(tie.candidate));
   pair.explanation.clear();
   rejudge(pair, expected, got, options, by_bounds);
-  if (pair.status == Status::diverged && pair.explanation.empty() && tie.judgement.expected)
+  if (pair.status == Status::diverged && pair.explanation.empty() &&
+      (may_be_first || tie.judgement.expected))
     pair.explanation = explain(expected, got);
 }
 
@@ -116,12 +117,7 @@ Diff diff_graphs(Graph& reference, Graph& candidate, Partners partners, const Di
     if (tie == nullptr) continue;
     Pair& pair = diff.pairs.emplace_back(pair_of(reference, candidate, *tie));
     if (rejudges) {
-      rejudge_tie(inquiry, *tie, pair, options, by_bounds);
-      if (pair.status == Status::diverged && !diff.first && pair.explanation.empty() &&
-          pair.difference) {
-        pair.explanation = explain(tie->alignment.of_reference(reference.values(tie->reference)),
-                                   tie->alignment.of_candidate(candidate.values(id)));
-      }
+      rejudge_tie(inquiry, *tie, pair, options, by_bounds, !diff.first);
       if (pair.status == Status::diverged && !diff.first) diff.first = pair;
     } else if (!tie->judgement.passes) {
       pair.explanation = explanation_of(inquiry, *tie);

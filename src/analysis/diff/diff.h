@@ -70,6 +70,8 @@ struct Pair {
   Bounds bounds;
   std::string explanation;
   std::size_t reference_node = 0;
+  /// Loads the matched elements of both sides, in one shape. Empty if either has no values.
+  std::function<std::pair<Tensor, Tensor>()> values;
 };
 
 struct Unpaired {

@@ -110,9 +110,8 @@ void Judge::measure_total(const Tie& tie, Judgement& judgement) {
 }
 
 void Judge::judge_stored(const Tie& tie, Judgement& judgement) {
-  const double epsilon = std::max(std::hypot(epsilon_of(reference_[tie.reference].item),
-                                             epsilon_of(candidate_[tie.candidate].item)),
-                                  stated_precision_.weights);
+  const double epsilon = epsilon_of_pair(reference_[tie.reference].item,
+                                         candidate_[tie.candidate].item, stated_precision_.weights);
   judgement.limit = margin * epsilon;
   judgement.passes = judgement.total <= judgement.limit;
   if (!judgement.difference || judgement.total == 0) return;

@@ -143,8 +143,7 @@ class ListDiff {
     const Tensor expected = alignment.of_reference(reference_.values(ours));
     const Tensor got = alignment.of_candidate(candidate_.values(theirs));
     const double epsilon =
-        std::max(std::hypot(epsilon_of(reference_[ours].item), epsilon_of(candidate_[theirs].item)),
-                 stated_.weights);
+        epsilon_of_pair(reference_[ours].item, candidate_[theirs].item, stated_.weights);
     Tie tie{ours, theirs, alignment, paired_by};
     const StoredCheck check = by_bounds_ ? StoredCheck{compare(expected.view(), got.view())}
                                          : check_stored(expected, got, epsilon);

@@ -45,6 +45,10 @@ double epsilon_of(DType dtype) {
   return std::ldexp(1.0, -float_format(dtype).mantissa_bits - 1);
 }
 
+double epsilon_of_pair(const Item& a, const Item& b, double stated) {
+  return std::max(std::hypot(epsilon_of(a), epsilon_of(b)), stated);
+}
+
 double epsilon_of(const Item& item) {
   const QuantisedType* type = item.stored_as.empty() ? nullptr : quantised_type(item.stored_as);
   return type != nullptr ? type->epsilon() : epsilon_of(item.dtype);

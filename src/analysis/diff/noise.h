@@ -13,6 +13,9 @@ inline constexpr double margin = 3;
 double epsilon_of(DType dtype);
 /// The same for how an item is stored, which may be quantised.
 double epsilon_of(const Item& item);
+/// How far two stored forms of one tensor may lie apart. `stated` is what the user says of the
+/// weights.
+double epsilon_of_pair(const Item& a, const Item& b, double stated);
 
 /// The roundings in a stretch of a graph.
 struct Precision {

@@ -1,5 +1,7 @@
 #include "analysis/diff/ties.h"
 
+#include "analysis/diff/arrays.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -102,6 +104,11 @@ Pair pair_of(const Graph& reference, const Graph& candidate, const Tie& tie) {
     if (node.is_weight && !node.aliases.empty()) result.name = node.aliases.front();
     return result;
   };
+  const auto load = [alignment = tie.alignment, ours = reference[tie.reference].item.values,
+                     theirs = candidate[tie.candidate].item.values] {
+    return std::pair(alignment.of_reference(dense(ours->load())),
+                     alignment.of_candidate(dense(theirs->load())));
+  };
   return {.reference = side(reference[tie.reference]),
           .candidate = side(candidate[tie.candidate]),
           .status = !judgement.passes      ? Status::diverged
@@ -114,7 +121,8 @@ Pair pair_of(const Graph& reference, const Graph& candidate, const Tie& tie) {
           .difference = judgement.difference,
           .own_error = judgement.own,
           .limit = judgement.limit,
-          .reference_node = tie.reference};
+          .reference_node = tie.reference,
+          .values = judgement.difference ? std::function(load) : nullptr};
 }
 
 }  // namespace tensorblame

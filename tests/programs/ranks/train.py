@@ -20,9 +20,8 @@ class Model(nn.Module):
     def forward(self, x, fault):
         x = self.first(x).tanh()
         x = x + (x.abs() + (-2 if fault == "forward" else 1)).log()  # fault: forward
-        x = (
-            x + (x.square() * (0 if fault == "backward" else 1) + (fault != "backward")).sqrt()
-        )  # fault: backward
+        kept = fault != "backward"
+        x = x + ((x.square() + 1) * kept).sqrt()  # fault: backward
         scores = self.second(x)
         scores = scores.masked_fill(torch.arange(8) > 5, float("-inf")).softmax(-1)
         return self.head(scores)
