@@ -95,4 +95,5 @@ install(EXPORT tensorblame NAMESPACE tensorblame:: FILE tensorblame-config.cmake
 if(TENSORBLAME_DEVELOPER)
   add_subdirectory(bench)
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -11,7 +11,7 @@ comma := ,
 build_sanitized = $(BIN)/$(CONFIGURE) -B build/$1 -DTENSORBLAME_SANITIZE=$2 --log-level=WARNING \
   -DCMAKE_CXX_FLAGS_RELEASE=-O1 && $(BIN)/cmake --build build/$1 --target tensorblame_tests
 
-.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format bench gpu-deps gpu-check
+.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format fuzz bench gpu-deps gpu-check
 .NOTPARALLEL:
 
 # Finding the fault is status 1, and here that is success.
@@ -54,6 +54,19 @@ test-arm: .venv/demo.installed
 	  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	$(BIN)/cmake --build build/arm --target tensorblame_tests
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/cpp/tensorblame_tests
+
+# It needs Clang 16 or later with libFuzzer. What it finds goes into build/fuzz/found.
+FUZZ_CXX ?= clang++
+FUZZ_SECONDS ?= 300
+FUZZ_CORPORA ?= headers pickle protobuf traces rules slices
+fuzz: .venv/test.installed
+	$(BIN)/$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF \
+	  -DTENSORBLAME_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE='-O1 -g1 -fsanitize=fuzzer-no-link'
+	$(BIN)/cmake --build build/fuzz --target tensorblame_fuzzer
+	mkdir -p build/fuzz/found build/fuzz/corpus && $(BIN)/python tests/fuzz/seeds.py build/fuzz/corpus
+	for corpus in $(FUZZ_CORPORA); do TMPDIR=/dev/shm build/fuzz/tests/fuzz/tensorblame_fuzzer \
+	  -max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=1024 -artifact_prefix=build/fuzz/found/ \
+	  build/fuzz/corpus/$$corpus || exit; done
 
 DENO := build/deno/bin/deno
 export DENO_NO_UPDATE_CHECK := 1

@@ -114,9 +114,15 @@ void add_run(CLI::App& app, int& status) {
   command->add_flag("--stop", options->settings.stop_at_fault,
                     "End the program at its first fault or hit");
   command->add_flag("--eager", options->eager, "Turn torch.compile off, to see inside its regions");
-  command->add_option("--budget", options->settings.budget, "Disk for each process [256MiB]")
-      ->transform(CLI::AsSizeValue(false))
-      ->type_name("");
+  std::map<std::string, double> units{{"b", 1}};
+  for (double size = 1; const std::string prefix : {"k", "m", "g", "t"})
+    units[prefix] = units[prefix + "b"] = units[prefix + "ib"] = size *= 1024;
+  const auto set_budget = [options](double bytes) {
+    options->settings.budget = bytes > 0 ? static_cast<std::uint64_t>(std::min(bytes, 0x1p60)) : 0;
+  };
+  command->add_option_function<double>("--budget", set_budget, "Disk for each process [256MiB]")
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("SIZE");
   command
       ->add_option("--last", options->settings.last, "Keep only the newest N ops of each process")
       ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""))

@@ -145,9 +145,8 @@ void write_repro(const Verdict& verdict, const std::filesystem::path& script) {
   if (fault.evidence == nullptr || fault.evidence->call.empty()) {
     throw Error(
         "the culprit's inputs were not kept. They are for a built-in PyTorch op that computed the "
-        "bad value "
-        "on the CPU in a recorded step, if it left them intact and they fit in 16 MiB and a "
-        "sixteenth of the budget");
+        "bad value on the CPU in a recorded step, if it left them intact and they fit in 16 MiB "
+        "and a sixteenth of the budget");
   }
   Script parts(fault);
   const std::string call = parts.call();

@@ -72,6 +72,7 @@ std::string location_block(const Entry& fault) {
     notes.push_back(fmt::format("module \"{}\"", printable(place.module->text)));
   }
   if (fault.rank >= 0) notes.push_back(fmt::format("rank {}", fault.rank));
+  if (fault.stream != nullptr && fault.stream->attempt > 0) notes.push_back("after " + counted(fault.stream->attempt, "restart"));
   const std::string suffix = notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", "));
   if (const Name* node = graph_node(place))
     return fmt::format("  node \"{}\"{}\n\n", printable(node->text), suffix);
@@ -161,10 +162,10 @@ std::string death_line(const Verdict& verdict) {
     if (stream->start.rank >= 0) ranks.insert(stream->start.rank);
     step = std::min(step, stream->last_step);
   }
-  return fmt::format(
-      "died: {}{}; every op before that is recorded\n",
+  const bool was_restarted = std::ranges::all_of(verdict.dead, [](const Stream* x) { return x->attempt + 1 < x->attempts; });
+  return fmt::format("died: {}{}{}\n",
       ranks.empty() ? fmt::format("process {}", first.start.pid) : format_ranks(ranks),
-      first.progress.has_steps ? fmt::format(", at step {}", step) : "");
+      first.progress.has_steps ? fmt::format(", at step {}", step) : "", was_restarted ? "; after the restart, steps count from 0 again" : "");
 }
 
 std::string labelled(std::string_view label, const std::vector<std::string>& lines) {

@@ -23,7 +23,7 @@ def steps_of(user, name):
 
 
 def test_a_long_run_keeps_its_start_end_run_up_and_history(user):
-    flags = ["-o", "trace", "--budget", "2MiB", "--watch", "loss if step == 2000"]
+    flags = ["-o", "trace", "--budget", "2.0 MiB", "--watch", "loss if step == 2000"]
     result = user.run(RUNAWAY, 6000, 4000, flags=flags)
     assert size_of(user.folder / "trace") <= 2 << 20
     verdict = user.why()
@@ -73,6 +73,23 @@ def test_a_nan_from_a_skipped_step_is_one_fault_that_says_so(user):
     assert user.why()["faults"][0]["source"].endswith("# fault")
 
 
+@pytest.mark.parametrize("steps", [3, 9])
+def test_weights_that_a_skipped_step_spoils_are_one_fault(user, steps):
+    source = f"""
+        import torch
+        def train():
+            model = torch.nn.Linear(100, 100)
+            optimizer = torch.optim.AdamW(model.parameters())
+            for step in range({steps}):
+                model.weight.grad = torch.ones(100, 100) / (step - 2)
+                optimizer.step()
+        train()
+    """
+    user.run(source, flags=["--every", "4"])
+    (fault,) = user.why()["faults"]
+    assert "born in a step that was skipped" in fault["summary"]
+
+
 def test_several_folders_at_once_and_a_flush(user):
     source = """
         import os, torch, tensorblame
@@ -89,7 +106,7 @@ def test_several_folders_at_once_and_a_flush(user):
 
 @pytest.mark.parametrize(
     "flags",
-    [["--every", "0"], ["--last", "0"], ["--last", "-1"], ["--steps", "x"], ["--budget", "9"]],
+    [["--every", "0"], ["--last", "0"], ["--last", "-1"], ["--steps", "9-3"], ["--budget", "9"]],
 )
 def test_bad_bounds_are_refused_before_anything_runs(user, flags):
     result = user.tensorblame("run", "-o", "trace", *flags, "--", "echo", "ran")
@@ -142,6 +159,7 @@ REPRODUCIBLE = {
     "mask": "torch.zeros(9, 9).masked_fill(torch.ones(9, 1) > 0, -torch.inf).softmax(-1).tolist()",
     "huge": "x = torch.ones(3000, 3000); x[7, 9] = -1; x.log().sum().item()",
     "product": "x = torch.full((3000, 3000), 1e20); (x @ x[:, :2]).sum().item()",
+    "none": "torch.nn.functional.cross_entropy(torch.ones(2, 3), torch.full((2,), -100)).item()",
     "list": "x = [torch.ones(2), torch.zeros(2)]; torch._foreach_div_(x, x); x[1].tolist()",
 }
 

@@ -71,6 +71,7 @@ def test_the_path_shows_each_crossing(traces):
         ("ddp-drift", [("module.head.weight", 2, 5)]),
         ("by_hand_until_one_rank_clips", [("bias", 1, 6)]),
         ("stages_that_start_alike", []),
+        ("two-models", []),
         *((f"{wrapper}-none", []) for wrapper in WRAPPERS),
     ],
 )
@@ -117,6 +118,7 @@ def test_a_restart_loses_nothing(user):
     env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     result = user.tensorblame("run", "--", *TORCHRUN, *options, TRAIN, "ddp", "kill", env=env)
     assert result.returncode == 0, result.stderr
+    assert "after the restart" in result.stderr
     verdict = user.why()
     assert verdict["state"] == "complete"
     assert {"rank": 2, "step": 4}.items() <= {x["rank"]: x for x in verdict["died"]}[2].items()

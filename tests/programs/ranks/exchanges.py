@@ -113,12 +113,38 @@ def pipeline(rank):
 @faulty
 def from_any_source(rank):
     if rank == 2:
-        dist.send(torch.ones(8), 0)
+        dist.send(torch.ones(8).index_fill(0, torch.tensor(5), torch.nan), 0)
         dist.isend(values(rank), 0).wait()
     if rank == 0:
         dist.recv(x := torch.empty(8))
         dist.irecv(x, 2).wait()
         read_on(0, rank, x)
+
+
+@faulty
+def after_a_placeholder_on_the_same_line(rank):
+    for x in torch.full((8,), torch.nan), values(rank):
+        dist.broadcast(x, 2)
+        if rank == 0:
+            x.tolist()
+
+
+@faulty
+def as_bytes(rank):
+    dist.broadcast((x := values(rank)).view(torch.uint8), 2)
+    read_on(0, rank, x)
+
+
+@faulty
+def as_an_object(rank):
+    dist.all_gather_object(parts := [None] * 4, values(rank))
+    read_on(0, rank, parts[2])
+
+
+@faulty
+def sparse(rank):
+    dist.all_reduce(x := values(rank).to_sparse())
+    read_on(0, rank, x.to_dense())
 
 
 @faulty
@@ -242,6 +268,7 @@ for wrapper in ("ddp", "hook", "fsdp", "hsdp", "tensor"):
         (HEALTHY if fault == "none" else FAULTY)[f"{wrapper}-{fault}"] = (
             lambda _, wrapper=wrapper, fault=fault: train.train(wrapper, fault)
         )
+HEALTHY["two-models"] = lambda rank: [train.train("ddp", None, seed) for seed in (0, rank)]
 HEALTHY["ddp-drift"] = lambda _: train.train("ddp", "drift")
 
 

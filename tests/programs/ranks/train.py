@@ -43,9 +43,9 @@ def wrap(model, wrapper):
     return model
 
 
-def train(wrapper, planted):
+def train(wrapper, planted, seed=0):
     rank = dist.get_rank()
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     model = wrap(Model(), wrapper)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     torch.manual_seed(0 if wrapper == "tensor" else rank)

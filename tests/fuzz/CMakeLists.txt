@@ -1,0 +1,3 @@
+add_executable(tensorblame_fuzzer EXCLUDE_FROM_ALL fuzzer.cpp)
+target_link_libraries(tensorblame_fuzzer PRIVATE tensorblame_core)
+target_link_options(tensorblame_fuzzer PRIVATE -fsanitize=fuzzer)
