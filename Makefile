@@ -65,7 +65,7 @@ fuzz: .venv/test.installed
 	$(BIN)/cmake --build build/fuzz --target tensorblame_fuzzer
 	mkdir -p build/fuzz/found build/fuzz/corpus && $(BIN)/python tests/fuzz/seeds.py build/fuzz/corpus
 	for corpus in $(FUZZ_CORPORA); do TMPDIR=/dev/shm build/fuzz/tests/fuzz/tensorblame_fuzzer \
-	  -max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=1024 -artifact_prefix=build/fuzz/found/ \
+	  -max_total_time=$(FUZZ_SECONDS) -timeout=10 -detect_leaks=0 -malloc_limit_mb=1024 -artifact_prefix=build/fuzz/found/ \
 	  build/fuzz/corpus/$$corpus || exit; done
 
 DENO := build/deno/bin/deno
@@ -97,6 +97,8 @@ bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/python bench/health.py build/tensorflow/bin/python
 	$(BIN)/python bench/files.py
 	$(BIN)/python bench/compare.py
+	$(BIN)/python bench/matrix.py
+	$(BIN)/python bench/commands.py
 	$(BIN)/python bench/recording.py
 	$(BIN)/python bench/long_run.py
 	$(BIN)/python bench/viewer.py

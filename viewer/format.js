@@ -40,7 +40,7 @@ export function line(place) {
 
 /** Cut in the middle, since names differ at their ends. @param {string} text @param {number} most */
 export function shortened(text, most) {
-  const head = Math.floor(most / 3);
+  const head = Math.floor(most / 2);
   return text.length <= most ? text : `${text.slice(0, head)}…${text.slice(head + 1 - most)}`;
 }
 

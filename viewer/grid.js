@@ -9,6 +9,7 @@ import { href } from "viewer/route.js";
 
 const FONT = "12px ui-monospace, SFMono-Regular, Menlo, Consolas, monospace";
 const CHARACTER_WIDTH = 7.3;
+const LONGEST_LABEL = 56;
 const TOP = 22;
 
 /** The controls that all charts over steps share. @param {Record<string, string>} state @param {number[]} ranks */
@@ -35,12 +36,13 @@ export async function grid(kind, statistic, state) {
   if (rows.length === 0) return note("The source has none of these.");
   /** @param {GridRow} row */
   const labelOf = (row) =>
-    `${kind === "ranks" ? "rank " : ""}${row.label}${row.others ? ` +${row.others}` : ""}`;
+    `${kind === "ranks" ? "rank " : ""}${row.label}${row.others ? ` and ${row.others} more` : ""}`;
   /** @param {number} column */
   const stepsOf = (column) =>
     firsts[column] === lasts[column] ? `${firsts[column]}` : `${firsts[column]}-${lasts[column]}`;
   const left = Math.ceil(
-    Math.min(Math.max(...rows.map((row) => labelOf(row).length), 4), 40) * CHARACTER_WIDTH,
+    Math.min(Math.max(...rows.map((row) => labelOf(row).length), 4), LONGEST_LABEL) *
+      CHARACTER_WIDTH,
   ) + 12;
   const width = Math.min(chartWidth() - left, firsts.length * 96);
   const rowHeight = rows.length <= 16 ? 26 : 16;
@@ -102,7 +104,7 @@ function drawGrid(pen, boxOf, { rows, firsts, low, high }, labels) {
     });
     const [, y, , height] = boxOf(row, 0);
     Object.assign(pen, { fillStyle: ink, textAlign: "right" });
-    pen.fillText(shortened(labels[row], 40), left - 10, y + height / 2);
+    pen.fillText(shortened(labels[row], LONGEST_LABEL), left - 10, y + height / 2);
   });
   if (firsts[0] < 0) return;
   pen.fillText("step", left - 10, TOP / 2);

@@ -17,6 +17,12 @@ bool is_random_state(const Operand& output, const Operand& first) {
   return !first.view.device.is_cpu() && output.view.device.is_cpu() && !is_float(output.view.dtype);
 }
 
+/// Libraries lay a model out on the meta device before they load it, which computes nothing.
+bool only_builds_a_model(const Name* unreadable, const Place& place) {
+  return place.detail != nullptr && place.module == nullptr &&
+         unreadable->text.ends_with(" meta device");
+}
+
 }  // namespace
 
 std::optional<double> wrapped_number(const at::TensorBase& tensor) {
@@ -142,7 +148,8 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
     Operand& operand = inputs_[index];
     if (operand.access == Access::read) operand.lost |= has_moved(*input, operand);
   }
-  if (unreadable_ != nullptr) note_unreadable(unreadable_, op.place.site);
+  if (unreadable_ != nullptr && !only_builds_a_model(unreadable_, op.place))
+    note_unreadable(unreadable_, op.place.site);
   if (unreadable_ == nullptr || output_count > 0) {
     op.outputs = {outputs_.data(), output_count};
     op.start = start;

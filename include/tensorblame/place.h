@@ -26,6 +26,9 @@ struct Site {
 const Name* intern(std::string_view text);
 const Site* intern(std::string_view file, std::uint32_t line, std::string_view function);
 
+/// Gives the text of a file that is not on the disk, such as a notebook's cell.
+void remember_source(const Name* file, std::string text);
+
 inline std::string_view text_of(const Name* name) {
   return name != nullptr ? std::string_view(name->text) : std::string_view();
 }

@@ -82,7 +82,8 @@ void assign(View& view, const DLTensor& tensor) {
 }  // namespace
 
 BorrowedView::BorrowedView(nb::handle array, OnGpu on_gpu) {
-  if (!from_buffer(array) && !from_exchange_api(array) && !from_tensor(array))
+  if (!from_buffer(array) && !from_exchange_api(array) && !from_array_struct(array) &&
+      !from_tensor(array))
     from_description(array);
   if (on_gpu == OnGpu::copy_to_host && !view_.device.is_cpu())
     view_ = host_copy_.emplace(Tensor::copy_of(view_)).view();
@@ -152,6 +153,41 @@ bool BorrowedView::from_exchange_api(nb::handle array) {
   if (!view_.device.is_cpu() && api->current_work_stream(managed->dl_tensor.device.device_type,
                                                          view_.device.index, &view_.stream) != 0)
     throw nb::python_error();
+  return true;
+}
+
+/// For NumPy arrays in the dtypes of ml_dtypes, such as bfloat16, which speak neither protocol.
+bool BorrowedView::from_array_struct(nb::handle array) {
+  struct Interface {  // NumPy's PyArrayInterface.
+    int two;
+    int rank;
+    char kind;
+    int itemsize;
+    int flags;
+    const std::int64_t* shape;
+    const std::int64_t* strides;
+    const void* data;
+  };
+  static const nb::handle attribute = PyUnicode_InternFromString("__array_struct__");
+  static const nb::handle dtype_attribute = PyUnicode_InternFromString("dtype");
+  static const nb::handle type_attribute = PyUnicode_InternFromString("type");
+  const nb::object capsule = nb::getattr(array, attribute, nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), nullptr) == 0) return false;
+  const nb::object scalar_type = array.attr(dtype_attribute).attr(type_attribute);
+  const std::string_view name = PyType_Check(scalar_type.ptr())
+                                    ? reinterpret_cast<PyTypeObject*>(scalar_type.ptr())->tp_name
+                                    : "";
+  const auto dtype = dtype_named(name.substr(name.rfind('.') + 1));
+  const auto& described =
+      *static_cast<const Interface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+  if (!dtype || itemsize(*dtype) != described.itemsize)
+    throw nb::type_error(
+        fmt::format("dtype {} is not supported", nb::str(array.attr(dtype_attribute)).c_str())
+            .c_str());
+  owner_ = capsule;
+  const auto rank = static_cast<std::size_t>(described.rank);
+  view_ = View(described.data, *dtype, Dims({described.shape, rank}));
+  if (described.strides != nullptr) view_.strides.assign({described.strides, rank});
   return true;
 }
 

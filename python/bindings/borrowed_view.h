@@ -29,6 +29,7 @@ class BorrowedView {
   bool from_tensor(nanobind::handle array);
   bool from_buffer(nanobind::handle array);
   bool from_exchange_api(nanobind::handle array);
+  bool from_array_struct(nanobind::handle array);
   void from_description(nanobind::handle array);
 
   View view_;

@@ -40,6 +40,20 @@ bool is_static_forward(PyCodeObject* code) {
   return code->co_argcount == 0 || to_utf8(nanobind::object(names[0]).ptr()) != "self";
 }
 
+/// IPython keeps the text of its cells in `linecache`, with no modification time.
+void remember_if_a_cell(const Name* file, PyObject* file_name) {
+  PyObject* linecache = PyDict_GetItemString(PyImport_GetModuleDict(), "linecache");
+  if (linecache == nullptr) return;
+  const nanobind::object cache = nanobind::getattr(linecache, "cache", nanobind::none());
+  PyObject* entry = PyDict_Check(cache.ptr()) ? PyDict_GetItem(cache.ptr(), file_name) : nullptr;
+  if (entry == nullptr || !PyTuple_Check(entry) || PyTuple_GET_SIZE(entry) != 4 ||
+      PyTuple_GET_ITEM(entry, 1) != Py_None)
+    return;
+  const nanobind::object text =
+      nanobind::steal(PyUnicode_Join(nanobind::str("").ptr(), PyTuple_GET_ITEM(entry, 2)));
+  text.is_valid() ? remember_source(file, to_utf8(text.ptr())) : PyErr_Clear();
+}
+
 /// Open addressing in one array, since each op looks up every frame of its stack.
 class InstructionTable {
  public:
@@ -187,6 +201,7 @@ class PythonHost : public Host {
     instruction.in_static_forward = is_static_forward(code);
     if (instruction.author <= Author::library) {
       instruction.site = intern(file, frame.line(), to_utf8(function_name(code)));
+      remember_if_a_cell(instruction.site->file, code->co_filename);
     }
     return instruction;
   }

@@ -138,6 +138,10 @@ void bind_source(nb::module_& module) {
     return part.is_none() ? std::string() : std::string(nb::str(part).c_str());
   };
   nb::class_<Catalogue>(module, "Source", "The tensors of a trace, checkpoint or dump, in order.")
+      .def("__repr__",
+           [](const Catalogue& self) {
+             return fmt::format("Source({})", counted(self.items.size(), "tensor"));
+           })
       .def("__len__", [](const Catalogue& self) { return self.items.size(); })
       .def(
           "__iter__", [](const Shared& self) { return nb::iter(nb::cast(choose(self, {}))); },

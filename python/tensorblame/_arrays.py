@@ -34,11 +34,6 @@ def describe(array: Any) -> object:
         strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
         dtype = str(tensor.dtype).removeprefix("torch.")
         return Memory(tensor, tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(array, numpy.ndarray | numpy.generic):
-        # The dtypes of ml_dtypes, such as bfloat16, speak neither protocol.
-        values = numpy.asarray(array)
-        return Memory(values, values.ctypes.data, values.dtype.name, values.shape, values.strides)
     if not hasattr(array, "__dlpack__"):
         raise TypeError(
             f"expected an array with DLPack or the buffer protocol, not {type(array).__name__}"

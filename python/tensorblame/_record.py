@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from tensorblame import _adapters, _core
+from tensorblame._display import Report
 
 
 def why(
@@ -36,6 +37,9 @@ class Recording:
     def why(self) -> dict[str, Any]:
         """Return the verdict so far."""
         return why(self.path)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._launch is None else cast(Report, self.why())._repr_html_()
 
     def flush(self) -> None:
         """Return once all that has been recorded so far is on the disk."""

@@ -6,6 +6,7 @@
 #include "analysis/blame/diagnosis.h"
 #include "analysis/blame/verdict.h"
 #include "analysis/drift.h"
+#include "source/read_ahead.h"
 #include "source/tensor_names.h"
 #include "watch/builtin.h"
 #include "watch/watcher.h"
@@ -32,6 +33,23 @@ void add_cast_risks(const Item& item, const Summary& summary, std::vector<CastRi
   }
 }
 
+/// The activations of a run that float16 could not hold, each once for a rank and in the order met.
+class HalfOverflows {
+ public:
+  void add(const Item& item, std::vector<CastRisk>& risks) {
+    const Summary& summary = *item.summary;
+    // Masks of -1e9 and the like only become -Inf.
+    const double peak = summary.min <= -1e8 ? summary.max : summary.abs_max();
+    if (!is_float(item.dtype) || !(peak >= 65520)) return;
+    const auto [entry, is_new] = positions_.try_emplace({item.rank, item.name}, risks.size());
+    if (is_new) risks.push_back({item.name, DType::float16, true, peak});
+    risks[entry->second].abs_max = std::max(risks[entry->second].abs_max, peak);
+  }
+
+ private:
+  std::map<std::pair<std::int64_t, std::string>, std::size_t> positions_;
+};
+
 /// In a trace, whether a NaN or Inf is an error depends on where it went.
 void add_verdict(const Verdict& verdict, HitList& hits) {
   for (const Entry& fault : verdict.faults) {
@@ -49,7 +67,10 @@ void add_verdict(const Verdict& verdict, HitList& hits) {
               .step = birth.step,
               .rank = fault.rank,
               .time = finding.time,
-              .actual = {{birth.kind == kind_nan ? "nan" : "inf", static_cast<double>(birth.bad)}},
+              .actual = {{birth.kind == kind_nan       ? "nan"
+                          : birth.kind == kind_pos_inf ? "pos_inf"
+                                                       : "neg_inf",
+                          static_cast<double>(birth.bad)}},
               .message = diagnose(finding.cause, birth).cause});
   }
 }
@@ -116,7 +137,8 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
   std::map<std::pair<std::int64_t, std::int64_t>, Watcher> watchers;
   std::vector<Hit> hits;
   std::uint64_t unjudged = 0;
-  result.gaps = source.for_each([&](Item& item) {
+  HalfOverflows half_overflows;
+  const auto visit = [&](Item& item) {
     if (!item.skipped.empty()) return void(result.skipped.emplace_back(item.name, item.skipped));
     if (!item.known.health) return void(++unjudged);
     ++result.tensors;
@@ -142,7 +164,14 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
       if (hit.error != 0 && hit.error != no_previous_step) hit.severity = Severity::warning;
       (hit.error != 0 ? result.unchecked : result.hits).add(hit);
     }
-    if (rules.empty() && item.values != nullptr) add_cast_risks(item, *item.summary, result.casts);
+    if (!rules.empty()) return;
+    if (trace != nullptr && item.role == Role::activation)
+      return half_overflows.add(item, result.casts);
+    if (item.values != nullptr) add_cast_risks(item, *item.summary, result.casts);
+  };
+  result.gaps = for_each_summarized(source, visit, [&](const Item& item) {
+    return rules.empty() ||
+           std::ranges::any_of(rules, [&](const Rule& rule) { return rule.matches(item.name); });
   });
   if (unjudged > 0)
     result.gaps.push_back(std::to_string(unjudged) +

@@ -77,6 +77,8 @@ std::uint64_t read_part(const Input& file, Items& items) {
         "it claims {} tensors and {} keys, more than it has room for; it is truncated or corrupt",
         tensors, keys);
   }
+  if (tensors > most_tensors)
+    file->fail("it has {} tensors, over the limit of {}", tensors, most_tensors);
   std::uint64_t alignment = 32;
   std::uint64_t parts = 0;
   for (std::uint64_t i = 0; i < keys; ++i) {

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 
+#include "kernels/layout.h"
 #include "source/file.h"
 #include "tensor/words.h"
 
@@ -19,18 +20,30 @@ std::set<std::pair<dev_t, ino_t>> opened_files;
 
 class MappedValues : public Values {
  public:
-  MappedValues(Input file, View view) : file_(std::move(file)), view_(std::move(view)) {}
+  MappedValues(Input file, View view, bool repeats)
+      : file_(std::move(file)), view_(std::move(view)), repeats_(repeats) {}
 
-  Tensor load() const override { return Tensor::borrow(view_, file_); }
+  Tensor load() const override {
+    if (repeats_) check_expanded_size(view_.dtype, view_.shape);
+    return Tensor::borrow(view_, file_);
+  }
+
+  Summary summarize() const override {
+    if (!repeats_) return Values::summarize();
+    // A broadcast axis is read once. Axes that only overlap are not.
+    check_expanded_size(view_.dtype, in_memory_order(view_).shape);
+    return tensorblame::summarize(view_);
+  }
+
   std::vector<double> sample(std::int64_t count) const override {
-    return values_of(load())->sample(count);
+    return values_of(Tensor::borrow(view_, file_))->sample(count);
   }
 
   void for_each_piece(const std::function<void(const View&)>& visit) const override {
     constexpr std::int64_t piece_bytes = 32 << 20;
     const std::int64_t size = view_.size();
     const std::int64_t item = itemsize(view_.dtype);
-    if (!view_.is_dense() || size * item < 1 << 16) return visit(view_);
+    if (!view_.is_dense() || size * item < 1 << 16) return visit(repeats_ ? load().view() : view_);
     for (std::int64_t done = 0; done < size; done += piece_bytes / item) {
       View piece(view_.bytes() + done * item, view_.dtype,
                  {std::min(piece_bytes / item, size - done)});
@@ -43,6 +56,7 @@ class MappedValues : public Values {
  private:
   Input file_;
   View view_;
+  bool repeats_;  ///< It has more elements than its bytes hold.
 };
 
 }  // namespace
@@ -109,7 +123,8 @@ Item InputFile::mapped_item(std::string name, View view, Bytes within, std::uint
     slice(within, offset, span, "tensor " + name);
   view.data = within.data() + offset;
   Item item{.name = std::move(name), .dtype = view.dtype, .shape = view.shape};
-  item.values = std::make_shared<MappedValues>(shared_from_this(), std::move(view));
+  const bool repeats = view.size() > span / itemsize(view.dtype);
+  item.values = std::make_shared<MappedValues>(shared_from_this(), std::move(view), repeats);
   return item;
 }
 

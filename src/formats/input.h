@@ -21,6 +21,8 @@ inline std::string_view as_text(Bytes bytes) {
 /// Limits on what a file may ask for. docs/formats.md states them.
 inline constexpr std::size_t largest_header = 256 << 20;
 inline constexpr std::size_t highest_rank = 64;
+inline constexpr std::size_t most_header_values = 1 << 23;
+inline constexpr std::size_t most_tensors = 1 << 20;
 inline constexpr int deepest_nesting = 200;
 
 /// A file mapped for reading, and the name that errors about it carry.

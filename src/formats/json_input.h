@@ -14,6 +14,10 @@ inline rapidjson::Document parse_json_object(const InputFile& file, Bytes bytes,
     file.fail("{} has {} bytes, over the limit of {}", what, bytes.size(), largest_header);
   std::string_view text = as_text(bytes);
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  // The parser does not survive running out of memory, so its input is bounded first.
+  const auto starts_a_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  if (std::cmp_greater(std::ranges::count_if(text, starts_a_value), most_header_values))
+    file.fail("{} holds more than {} values", what, most_header_values);
   rapidjson::Document document;
   document.Parse<rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag>(text.data(),
                                                                                   text.size());

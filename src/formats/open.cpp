@@ -155,14 +155,7 @@ std::unique_ptr<Source> open_nodes(std::span<const fs::path> folders) {
   return source_of(std::move(trace));
 }
 
-}  // namespace
-
-std::unique_ptr<Source> open_source(std::span<const fs::path> paths,
-                                    const std::optional<RawLayout>& raw) {
-  return paths.size() == 1 ? open_source(paths.front(), raw) : open_nodes(paths);
-}
-
-std::unique_ptr<Source> open_source(const fs::path& path, const std::optional<RawLayout>& raw) {
+std::unique_ptr<Source> open_one(const fs::path& path, const std::optional<RawLayout>& raw) {
   Items items;
   std::error_code error;
   if (raw) {
@@ -193,6 +186,23 @@ std::unique_ptr<Source> open_source(const fs::path& path, const std::optional<Ra
     payloads.empty() ? read_model_folder(path, paths, items) : read_stage_dumps(payloads, items);
   }
   return source_of(std::move(items));
+}
+
+}  // namespace
+
+std::unique_ptr<Source> open_source(std::span<const fs::path> paths,
+                                    const std::optional<RawLayout>& raw) {
+  try {
+    return paths.size() == 1 ? open_one(paths.front(), raw) : open_nodes(paths);
+  } catch (const fs::filesystem_error& error) {
+    throw_system_error("read", error.path1(), error.code().value());
+  } catch (const std::bad_alloc&) {
+    throw_system_error("open", paths.front(), ENOMEM);
+  }
+}
+
+std::unique_ptr<Source> open_source(const fs::path& path, const std::optional<RawLayout>& raw) {
+  return open_source({&path, 1}, raw);
 }
 
 }  // namespace tensorblame

@@ -40,6 +40,8 @@ std::vector<Message> Message::children(std::uint64_t number) const {
   std::vector<Message> found;
   for_each([&](const Field& field) {
     if (field.number == number) found.emplace_back(*file_, field.bytes);
+    if (found.size() > most_tensors)
+      file_->fail("a field is repeated more than {} times", most_tensors);
   });
   return found;
 }

@@ -102,13 +102,13 @@ std::string check_text(const CheckResult& result, bool all) {
   std::string text = hits_text(shown, most) + hits_text(result.unchecked.hits(), all ? most : 3) +
                      rule_warnings(result.rules) + cast_lines(result.casts, all ? most : 3) +
                      omission_lines(result.skipped, result.gaps);
-  text += result.tensors == 0
-              ? "no tensor was found, so nothing was checked"
-              : fmt::format("{} in {}",
-                            found > 0                   ? counted(found, "hit")
-                            : result.exit_status() == 0 ? "nothing found"
-                                                        : "not every rule could be checked; no hit",
-                            counted(result.tensors, "tensor"));
+  text += result.tensors == 0 ? "no tensor was found, so nothing was checked"
+                              : fmt::format("{} in {}",
+                                            found > 0 ? counted(found, "hit")
+                                            : result.exit_status() == 0
+                                                ? (shown.empty() ? "nothing found" : "no error")
+                                                : "not every rule could be checked; no hit",
+                                            counted(result.tensors, "tensor"));
   if (const auto hidden = result.hits.hits().size() - shown.size())
     text += fmt::format("; --all adds {}", counted(hidden, "note"));
   if (const auto dropped = result.hits.dropped())

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "report/columns.h"
+#include "source/read_ahead.h"
 
 namespace tensorblame {
 namespace {
@@ -22,7 +23,7 @@ class Rows {
 
   void for_each(const Visit& visit) {
     std::deque<Item> kept;
-    gaps = source_.for_each([&](Item& item) {
+    gaps = for_each_summarized(source_, [&](Item& item) {
       if (!item.skipped.empty()) return void(skipped.emplace_back(item.name, item.skipped));
       ++count;
       item.summarize();

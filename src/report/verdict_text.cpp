@@ -72,7 +72,8 @@ std::string location_block(const Entry& fault) {
     notes.push_back(fmt::format("module \"{}\"", printable(place.module->text)));
   }
   if (fault.rank >= 0) notes.push_back(fmt::format("rank {}", fault.rank));
-  if (fault.stream != nullptr && fault.stream->attempt > 0) notes.push_back("after " + counted(fault.stream->attempt, "restart"));
+  if (fault.stream != nullptr && fault.stream->attempt > 0)
+    notes.push_back("after " + counted(fault.stream->attempt, "restart"));
   const std::string suffix = notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", "));
   if (const Name* node = graph_node(place))
     return fmt::format("  node \"{}\"{}\n\n", printable(node->text), suffix);
@@ -162,10 +163,13 @@ std::string death_line(const Verdict& verdict) {
     if (stream->start.rank >= 0) ranks.insert(stream->start.rank);
     step = std::min(step, stream->last_step);
   }
-  const bool was_restarted = std::ranges::all_of(verdict.dead, [](const Stream* x) { return x->attempt + 1 < x->attempts; });
-  return fmt::format("died: {}{}{}\n",
+  const bool was_restarted = std::ranges::all_of(
+      verdict.dead, [](const Stream* x) { return x->attempt + 1 < x->attempts; });
+  return fmt::format(
+      "died: {}{}{}\n",
       ranks.empty() ? fmt::format("process {}", first.start.pid) : format_ranks(ranks),
-      first.progress.has_steps ? fmt::format(", at step {}", step) : "", was_restarted ? "; after the restart, steps count from 0 again" : "");
+      first.progress.has_steps ? fmt::format(", at step {}", step) : "",
+      was_restarted ? "; after the restart, steps count from 0 again" : "");
 }
 
 std::string labelled(std::string_view label, const std::vector<std::string>& lines) {
@@ -234,7 +238,7 @@ std::string result_words(const Harm& harm) {
     case Result::file: return "a saved tensor";
     case Result::choice:
       return harm.by != nullptr ? "the scores of " + short_name(harm.by)
-                                : "the scores behind a prediction";
+                                : "the values behind a comparison or prediction";
     case Result::failure:
       return harm.by != nullptr ? fmt::format("the input that {} refused", short_name(harm.by))
                                 : "what the program tested just before it failed";

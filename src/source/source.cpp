@@ -1,8 +1,11 @@
 #include "source/source.h"
 
+#include <fmt/format.h>
+
 #include <unordered_set>
 
 #include "kernels/decode.h"
+#include "tensor/words.h"
 
 namespace tensorblame {
 namespace {
@@ -10,7 +13,10 @@ namespace {
 class TensorValues : public Values {
  public:
   explicit TensorValues(Tensor tensor) : tensor_(std::move(tensor)) {}
-  Tensor load() const override { return tensor_.to_dense(); }
+  Tensor load() const override {
+    if (tensor_.is_sparse()) check_expanded_size(tensor_.dtype(), tensor_.shape());
+    return tensor_.to_dense();
+  }
   Summary summarize() const override { return tensor_.summary(); }
 
   std::vector<double> sample(std::int64_t count) const override {
@@ -90,6 +96,13 @@ class ListSource : public Source {
 };
 
 }  // namespace
+
+void check_expanded_size(DType dtype, const Dims& shape) {
+  if (element_count(shape) <= largest_decoded / itemsize(dtype)) return;
+  throw Error(
+      fmt::format("a broadcast or sparse tensor of shape {} would expand past the limit of {} GiB",
+                  format_shape(shape), largest_decoded >> 30));
+}
 
 Summary Values::summarize() const {
   Summary total;

@@ -15,6 +15,10 @@ namespace tensorblame {
 
 inline constexpr std::int64_t largest_decoded = std::int64_t{16} << 30;  ///< In bytes.
 
+/// Throws if a tensor that takes little room as it is stored, being broadcast or sparse, is too
+/// large to be gone through element by element.
+void check_expanded_size(DType dtype, const Dims& shape);
+
 /// A tensor's elements, read when they are asked for.
 class Values {
  public:

@@ -38,6 +38,21 @@ const Site& Symbols::site_with_id(std::uint32_t id) {
   return sites_.at(id - 1);
 }
 
+void Symbols::remember_source(const Name* file, std::string text) {
+  const std::scoped_lock lock(mutex_);
+  sources_[file] = std::move(text);
+}
+
+std::string Symbols::source_of(const Name* file) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = sources_.find(file);
+  return found != sources_.end() ? found->second : "";
+}
+
+void remember_source(const Name* file, std::string text) {
+  Symbols::instance().remember_source(file, std::move(text));
+}
+
 const Name* intern(std::string_view text) { return Symbols::instance().name(text); }
 
 const Site* intern(std::string_view file, std::uint32_t line, std::string_view function) {

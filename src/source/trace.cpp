@@ -174,7 +174,7 @@ Trace Trace::open(std::span<const std::filesystem::path> folders) {
     if (!seen.insert(canonical(folder)).second) continue;
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       const std::string name = entry.path().filename();
-      if (name.starts_with("process-") || name.starts_with("run-")) {
+      if ((name.starts_with("process-") || name.starts_with("run-")) && entry.is_directory()) {
         streams.push_back(read_stream(entry.path()));
       } else if (name.starts_with("notice-")) {
         const std::string text = read_file(entry.path(), 1 << 20);
@@ -196,7 +196,7 @@ Trace Trace::open(std::span<const std::filesystem::path> folders) {
 std::vector<std::unique_ptr<Stream>> read_launches(const std::filesystem::path& folder) {
   std::vector<std::unique_ptr<Stream>> launches;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with("run-"))
+    if (entry.path().filename().string().starts_with("run-") && entry.is_directory())
       launches.push_back(read_stream(entry.path()));
   }
   return launches;

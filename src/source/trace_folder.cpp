@@ -67,7 +67,8 @@ fs::path create_trace_folder(const std::optional<fs::path>& folder,
     throw Error(fmt::format(
         "{} already exists, and a trace never replaces anything: remove it or name another "
         "folder{}",
-        chosen.string(), is_trace_folder(chosen) ? ", or add to it with `run --append`" : ""));
+        chosen.string(),
+        is_trace_folder(chosen) ? ", or add to it with --append (append=True in Python)" : ""));
   }
   fs::path absolute = fs::canonical(chosen);
   point_latest_at(absolute, !folder);

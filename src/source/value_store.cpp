@@ -81,6 +81,7 @@ std::shared_ptr<const Values> ValueReader::values(const KeptTensor& tensor, cons
       return quantised_values(mapping, bytes, *type, shape);
     if (type != nullptr || strides.size() != shape.size() || !fits(view, bytes.size()))
       throw Error(self->path_.string() + " holds less than one of its tensors needs");
+    if (std::cmp_greater(view.size(), bytes.size())) check_expanded_size(dtype, shape);
     return values_of(Tensor::borrow(view, mapping));
   });
 }

@@ -9,7 +9,7 @@ namespace tensorblame::view {
 namespace {
 
 constexpr std::size_t most_columns = 120;
-constexpr std::size_t most_rows = 160;
+constexpr std::size_t most_rows = 400;
 constexpr std::size_t most_points = 400;
 
 /// Calls its argument with each sample's row, step, magnitude and marks.
@@ -78,9 +78,11 @@ std::string label_in(std::string_view kind, const Item& item) {
   const bool is_gradient = item.role == Role::gradient;
   if (kind == "ranks")
     return item.rank >= 0 && item.role != Role::weight ? std::to_string(item.rank) : "";
-  const bool is_shown = kind == "weights"    ? item.role == Role::weight && item.op.empty()
-                        : kind == "backward" ? is_gradient && item.is_intermediate
-                                             : item.role == Role::activation && !item.is_update;
+  const bool is_shown = kind == "weights" ? item.role == Role::weight && item.op.empty()
+                        : kind == "backward"
+                            ? is_gradient && item.is_intermediate
+                            : item.role == Role::activation && !item.is_update &&
+                                  (kind == "ops" || !item.is_intermediate || item.module.empty());
   return is_shown ? layer_of(item) : "";
 }
 

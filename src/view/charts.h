@@ -8,8 +8,8 @@
 
 namespace tensorblame::view {
 
-/// Layers, or ranks, against steps. `kind` is activations, backward, weights, gradients, updates or
-/// ranks.
+/// Layers, or ranks, against steps. `kind` is activations, ops, backward, weights, gradients,
+/// updates or ranks.
 void write_grid(JsonWriter& json, const Index& index, std::span<const LayerFlow> flow,
                 const Query& query);
 

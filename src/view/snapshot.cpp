@@ -226,7 +226,8 @@ std::vector<Query> Snapshot::questions_to_embed(bool with_values) {
   if (!failure_.empty()) throw Error(failure_);
   std::vector<Query> questions{{"overview"}, {"verdict"}, {"check"},
                                {"ranks"},    {"excerpt"}, {"curve"}};
-  for (const char* kind : {"activations", "backward", "weights", "gradients", "updates", "ranks"})
+  for (const char* kind :
+       {"activations", "ops", "backward", "weights", "gradients", "updates", "ranks"})
     questions.push_back({"grid", {{"kind", kind}}});
   questions.push_back({"curve", {{"name", "loss"}, {"stat", "mean"}}});
   const std::vector<std::string> names = curve_names();

@@ -1,7 +1,8 @@
 // Puts untrusted bytes through every parser, and through all that reads what they give.
 //
-// An input is a folder: files with "<FILE>" between them, each starting with a line that names it. In
-// a file whose records have checksums, "<RECORD>" parts the payloads, and the framing is added here.
+// An input is a folder: files with "<FILE>" between them, each starting with a line that names it.
+// In a file whose records have checksums, "<RECORD>" parts the payloads, and the framing is added
+// here.
 #pragma once
 
 #include <fstream>
@@ -23,7 +24,8 @@ namespace tensorblame::fuzz {
 
 inline std::vector<std::string_view> parts_of(std::string_view text, std::string_view separator) {
   std::vector<std::string_view> parts;
-  for (std::size_t at = 0; (at = text.find(separator)) != text.npos; text.remove_prefix(at + separator.size()))
+  for (std::size_t at = 0; (at = text.find(separator)) != text.npos;
+       text.remove_prefix(at + separator.size()))
     parts.push_back(text.substr(0, at));
   parts.push_back(text);
   return parts;
@@ -43,7 +45,8 @@ inline void write_file(const std::filesystem::path& path, std::string_view conte
     SegmentWriter segment(path, block_size);
     for (const std::string_view record : parts_of(contents, "<RECORD>")) {
       if (!record.empty() && record.size() < largest_payload)
-        segment.append(static_cast<RecordType>(record[0]), std::as_bytes(std::span(record.substr(1))));
+        segment.append(static_cast<RecordType>(record[0]),
+                       std::as_bytes(std::span(record.substr(1))));
     }
     return segment.trim();
   }
@@ -76,10 +79,12 @@ inline void use_source(const std::filesystem::path& path) {
       if (query.topic != "overview") attempt([&] { snapshot.answer(json, query); });
     }
   });
-  if (source->trace() != nullptr) attempt([&] { diff_text(diff(*source, *source, {}), DiffRows::all); });
+  if (source->trace() != nullptr)
+    attempt([&] { diff_text(diff(*source, *source, {}), DiffRows::all); });
 }
 
-inline void use_text(std::string_view kind, const std::filesystem::path& file, std::string_view text) {
+inline void use_text(std::string_view kind, const std::filesystem::path& file,
+                     std::string_view text) {
   const std::array<float, 24> values{1, -2, NAN, 0, INFINITY, 7};
   const Tensor tensor = Tensor::copy_of(View(values.data(), {2, 3, 4}));
   if (kind == "slice") return void(apply_slice(tensor, text).summary());

@@ -97,7 +97,9 @@ weights = [
     onnx.helper.make_tensor("half", onnx.TensorProto.FLOAT16, [2], [1, 2]),
     onnx.helper.make_tensor("long", onnx.TensorProto.INT64, [2], [1, -2]),
 ]
-graph = onnx.helper.make_graph([onnx.helper.make_node("Relu", ["raw"], ["y"])], "g", [], [], weights)
+graph = onnx.helper.make_graph(
+    [onnx.helper.make_node("Relu", ["raw"], ["y"])], "g", [], [], weights
+)
 seed("protobuf", {"a.onnx": onnx.helper.make_model(graph).SerializeToString()})
 for dump in (DATA / "tfdbg2").iterdir():
     folder_seed("protobuf", dump, 3, lambda name: name.startswith("tfdbg_events."))

@@ -262,3 +262,11 @@ def test_record_covers_its_block_and_the_processes_started_in_it(tmp_path, monke
     assert [fault["op"] for fault in outer.why()["faults"]] == ["aten::sqrt", "aten::log"]
     with pytest.raises(tensorblame.Error, match="already exists"), tensorblame.record(inner.path):
         pass
+
+
+def test_a_nan_that_was_read_out_does_not_hide_later_bad_input(tmp_path):
+    with tensorblame.record(tmp_path / "trace") as recording:
+        escaped = (torch.zeros(1) / 0).item()
+        torch.tensor([escaped]).mul(2).item()
+        torch.tensor([1, torch.nan], requires_grad=True).sum().backward()
+    assert [fault["kind"] for fault in recording.why()["faults"]] == ["invalid", "input"]

@@ -222,3 +222,16 @@ def test_the_version_names_the_back_ends(user):
     cpu, cuda = user.tensorblame("--version").stdout.splitlines()[1:]
     assert cpu.startswith("cpu: ")
     assert cuda.startswith("cuda: built" if os.environ.get("CUDA") == "ON" else "cuda: ")
+
+
+def test_check_names_the_modules_that_would_overflow_in_float16(user):
+    source = """
+        import torch
+        model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Softplus(), torch.nn.Tanh())
+        torch.nn.init.ones_(model[0].weight), torch.nn.init.zeros_(model[0].bias)
+        for x in 7e4, 9e4, torch.finfo().min:
+            model(torch.tensor([x]))
+    """
+    user.run(source)
+    casts = user.json("check")["casts"]
+    assert [(cast["tensor"], cast["abs_max"]) for cast in casts] == [("0", 9e4), ("1", 9e4)]

@@ -90,3 +90,23 @@ def test_a_port_is_compared_with_pytorch(user, change, node, explanation):
     first = user.json("diff", "ref", "port")["first"]
     assert (first and first["candidate"]["name"]) == node
     assert first is None or first["explanation"].startswith(explanation)
+
+
+@pytest.mark.parametrize(("last", "culprit"), [("Sigmoid", None), ("Exp", "last")])
+def test_a_bias_that_dwarfs_its_product(tmp_path, last, culprit):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["product"], "product"),
+        helper.make_node("Add", ["product", "b"], ["sum"], "sum"),
+        helper.make_node(last, ["sum"], ["y"], "last"),
+    ]
+    ends = [[helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, [32, 32])] for x in "xy"]
+    weights = [numpy_helper.from_array(W, "w"), numpy_helper.from_array(B - 3, "b")]
+    graph = helper.make_graph(nodes, "g", *ends, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    bias, x, weight = (torch.tensor(values) for values in (B - 3, X, W))
+    with tensorblame.record(tmp_path / "ref", level="values"):
+        torch.addmm(bias, x, weight).sigmoid()
+    with tensorblame.record(tmp_path / "port", level="values"):
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
+    first = tensorblame.diff(tmp_path / "ref", tmp_path / "port")["first"]
+    assert (first and first["candidate"]["name"]) == culprit

@@ -31,8 +31,8 @@ export async function curvesView(state, overview) {
     : await ask("names");
   const [name, stat] = [state.name ?? names[0], state.stat ?? "abs_max"];
   const [loss, norm, chosen] = await Promise.all([
-    plot("Loss", "loss", "mean", 2),
-    plot("Norm of all gradients", "", "", 2),
+    plot("Loss, as given to backward", "loss", "mean", 2),
+    plot("Gradient norm, as given to the optimizer", "", "", 2),
     orReason(plot(`${stat} of ${name}`, name, stat, 1)),
   ]);
   const tools = isFile

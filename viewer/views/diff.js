@@ -35,7 +35,8 @@ export async function diffView(state, overview) {
       ? [section("Error against depth", errorPlot(diff.pairs, overview.first, position))]
       : [],
     ...pair ? [await pairPart(diff, pair, position, state)] : [],
-    ...list("Notes", [...diff.notes, ...diff.unobserved]),
+    ...list("Notes", diff.notes),
+    ...list("Not observed", diff.unobserved),
     ...list(
       `${counted(unchecked.length, "tensor")} with no partner`,
       unchecked.slice(0, 20).map((side) => `${side.name}, in the ${side.side}`),

@@ -5,7 +5,10 @@ import { grid, windowControls } from "viewer/grid.js";
 /** @type {View} */
 export async function mapView(state, overview) {
   const kind = state.kind ?? (overview.has_activations ? "activations" : "weights");
-  const kinds = choice("Show", "kind", kind, [["activations", "activations"], [
+  const kinds = choice("Show", "kind", kind, [["activations", "outputs of modules"], [
+    "ops",
+    "every forward op",
+  ], [
     "backward",
     "gradients in backward",
   ], ["weights", "weights"]]);

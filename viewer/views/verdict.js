@@ -140,7 +140,7 @@ function pathGraph({ path, reached }, hasOps) {
     if (isNews || (nodes.length < HOPS_SHOWN && !isSameNode)) {
       nodes.push(...skipped > 0 ? [gap()] : [], hopNode(hop, i === 0, hasOps));
       skipped = 0;
-    } else if (!isSameNode) ++skipped;
+    } else if (!isSameNode || nodes.length >= HOPS_SHOWN) ++skipped;
   }
   const harm = h(
     "li",

@@ -4,16 +4,21 @@
 #include <bit>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
+#include "source/symbols.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
 
 std::vector<std::string> source_lines(const Site* site, std::uint32_t first, std::uint32_t last) {
   std::vector<std::string> lines;
-  std::error_code error;
-  if (site == nullptr || !std::filesystem::is_regular_file(site->file->text, error)) return lines;
-  std::ifstream file(site->file->text);
+  if (site == nullptr) return lines;
+  std::istringstream remembered(Symbols::instance().source_of(site->file));
+  std::ifstream on_disk;
+  if (std::error_code error; std::filesystem::is_regular_file(site->file->text, error))
+    on_disk.open(site->file->text);
+  std::istream& file = on_disk.is_open() ? static_cast<std::istream&>(on_disk) : remembered;
   std::string text;
   constexpr std::size_t longest = 300;
   for (std::uint32_t line = 1; line <= last && std::getline(file, text); ++line) {

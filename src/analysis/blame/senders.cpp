@@ -5,8 +5,8 @@
 namespace tensorblame {
 namespace {
 
-/// A value may be passed on by every stage of a pipeline. A crafted trace could pass it in a ring.
-constexpr int most_crossings = 1024;
+/// Masks that are mishandled into other masks could go round in a ring, in a damaged trace.
+constexpr int most_crossings = 8;
 
 template <class Map>
 std::span<const typename Map::mapped_type::value_type> listed(const Map& map,
@@ -124,10 +124,10 @@ bool Senders::has_all_senders(const Entry& entry) const {
 bool Senders::follow_birth(Entry& entry) const {
   Finding& finding = entry.finding;
   bool is_expected = false;
-  for (int crossings = 0; finding.birth().transfer && crossings < most_crossings; ++crossings) {
+  for (std::set<const Finding*> visited; finding.birth().transfer;) {
     entry.has_crossed = true;
     const Sent sent = from_rank(entry);
-    if (sent.stream == nullptr) {
+    if (sent.stream == nullptr || !visited.insert(&sent.finding()).second) {
       Hop& birth = finding.path.front();
       entry.is_untraced = !has_all_senders(entry);
       if (!entry.is_untraced && birth.transfer->reduces) {  // Every rank sent finite values.

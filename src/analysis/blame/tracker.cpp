@@ -242,6 +242,14 @@ void Tracker::inspect(const Op& op, const Operand& tensor) {
   adopt(op, tensor, summarize_unlocated(tensor.view));
 }
 
+/// NaN that was read out comes back in metrics and logs. Bad input that merely follows it does not.
+bool Tracker::is_escaped_nan(const Summary& found) const {
+  if (escaped_nan_ == nullptr) return false;
+  const Hop& escape = escaped_nan_->latest();
+  return has_spoilt_training_ || found.nan == found.count ||
+         (found.nan == escape.bad && found.count == element_count(escape.shape));
+}
+
 Lineage Tracker::presume_lineage(const Op& op, const Operand& tensor, const Summary& summary,
                                  Kind kind) const {
   const bool is_imported = op.type->effect == Effect::imports && !op.outputs.empty();
@@ -249,7 +257,7 @@ Lineage Tracker::presume_lineage(const Op& op, const Operand& tensor, const Summ
   const bool may_have_arrived = op.packed && sparse_arrival_ && sparse_arrival_->step == op.step;
   if (kind == kind_nan && poison_ != nullptr && (may_be_from_skipped || may_have_arrived))
     return poison_;
-  if (kind == kind_nan && escaped_nan_ != nullptr && !may_have_arrived) return escaped_nan_;
+  if (kind == kind_nan && !may_have_arrived && is_escaped_nan(summary)) return escaped_nan_;
   Origin origin = found_origin(op, tensor, summary, kind);
   Hop& birth = origin.birth;
   if (may_have_arrived) {
@@ -400,6 +408,7 @@ void Tracker::judge(Lineage lineage, const Harm& harm) {
   if (result == Result::host && harm.kind == kind_nan && escaped_nan_ == nullptr) {
     escaped_nan_ = lineage;
   }
+  has_spoilt_training_ |= result == Result::loss || result == Result::parameter;
   const bool spoils = result == Result::parameter || (has_skipped_ && result == Result::loss);
   if (spoils && harm.kind == kind_nan && poison_ == nullptr) poison_ = lineage;
   listener_.harmed(*lineage, harm, Outcome::fault);

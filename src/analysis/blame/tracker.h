@@ -58,11 +58,12 @@ class Tracker {
     last_test_ = {};
     skips_ = {};
     refused_losses_ = {};
-    gradients_are_scaled_ = bad_update_ = has_skipped_ = false;
+    gradients_are_scaled_ = bad_update_ = has_skipped_ = has_spoilt_training_ = false;
   }
 
  private:
   void adopt(const Op& op, const Operand& tensor, const Summary& summary);
+  bool is_escaped_nan(const Summary& found) const;
   /// For bad values that no recorded op wrote.
   Lineage presume_lineage(const Op& op, const Operand& tensor, const Summary& summary,
                           Kind kind) const;
@@ -103,6 +104,7 @@ class Tracker {
   Lineage poison_;  ///< The first NaN to spoil training. Any that turns up later is put down to it.
   std::optional<Hop>
       sparse_arrival_;  ///< The latest. Its result is in memory that no op allocated.
+  bool has_spoilt_training_ = false;
   bool has_skipped_ = false;
   bool gradients_are_scaled_ = false;
   bool bad_update_ = false;

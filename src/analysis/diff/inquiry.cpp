@@ -298,6 +298,18 @@ NodeSet Inquiry::absorbed_suspects(Tie& tie) {
   return dropped;
 }
 
+/// One op of the reference may be several of the candidate, such as a product and its bias. These
+/// are the suspects that `theirs` would take over from, as a later step of `ours`.
+NodeSet Inquiry::earlier_steps(NodeId ours, NodeId theirs, const Ancestry& ancestry) const {
+  NodeSet steps;
+  for (const NodeId input : ancestry.frontier) {
+    const Tie& tie = *ties.of(input);
+    if (!candidate[theirs].moves && tie.reference == ours && !tie.judgement.passes)
+      steps.insert(input);
+  }
+  return steps;
+}
+
 void Inquiry::tie_by_value(NodeId id) {
   const Ancestry ancestry = ties.ancestry(id);
   const std::vector<NodeId> neighbourhood = ties.neighbourhood(ancestry);
@@ -309,11 +321,7 @@ void Inquiry::tie_by_value(NodeId id) {
     for (auto& [tie, match] : lookalikes(id, among, effort, replayed)) {
       if (match.distance > nearest + (effort == Matcher::Effort::axes ? 0.25 : 0.02)) break;
       nearest = std::min(nearest, match.distance);
-      // A later step of one op of the reference takes over from a suspect earlier step.
-      const bool takes_over =
-          !candidate[id].moves && std::ranges::any_of(ancestry.frontier, [&](NodeId input) {
-            return ties.of(input)->reference == tie.reference && !ties.of(input)->judgement.passes;
-          });
+      const bool takes_over = !earlier_steps(tie.reference, id, ancestry).empty();
       tie.judgement = judge.judge(tie);
       const bool is_copy_of_closest =
           closest && reference[tie.reference].moves &&
@@ -356,8 +364,9 @@ void Inquiry::tie_by_value(NodeId id) {
       if (ties.to(other).empty() && covered_in_reference[other] &&
           reference[other].size == candidate[id].size)
         continue;
-      if (auto values =
-              is_float(reference[other].item.dtype) ? judge.replayed(other, id) : std::nullopt)
+      if (auto values = is_float(reference[other].item.dtype)
+                            ? judge.replayed(other, id, earlier_steps(other, id, ancestry))
+                            : std::nullopt)
         replayed.emplace(other, std::move(*values));
     }
     std::ranges::stable_partition(among, [&](NodeId other) { return replayed.contains(other); });

@@ -40,6 +40,7 @@ struct Inquiry {
  private:
   void tie_to_partner(NodeId id, const Partner& partner);
   std::optional<Judgement> judge_changed_input(NodeId ours, NodeId theirs);
+  NodeSet earlier_steps(NodeId ours, NodeId theirs, const Ancestry& ancestry) const;
   void tie_by_value(NodeId id);
   std::vector<NodeSet> second_chances(const Tie& tie, const Ancestry& ancestry) const;
   bool learn_orders(const Ancestry& ancestry, const std::vector<NodeId>& neighbourhood);

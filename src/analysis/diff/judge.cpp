@@ -27,6 +27,11 @@ double epsilon_of_values(const Tensor& values) {
                                 : 0;
 }
 
+Tie whole_tie(const Graph& reference, NodeId ours, NodeId theirs) {
+  const Dims& shape = reference[ours].item.shape;
+  return {ours, theirs, Alignment::plain(shape, shape)};
+}
+
 }  // namespace
 
 bool has_same_bits(const Tensor& reference, const Tensor& candidate) {
@@ -311,10 +316,9 @@ void Judge::lay_weights(Case& context) {
     context.stretch.overlays[match->reference] = {{match->candidate, &match->match.alignment}};
 }
 
-std::optional<Tensor> Judge::replayed(NodeId reference, NodeId candidate) {
-  const Dims& shape = reference_[reference].item.shape;
-  const Tie whole{reference, candidate, Alignment::plain(shape, shape)};
-  Case context = open_case(whole, {});
+std::optional<Tensor> Judge::replayed(NodeId reference, NodeId candidate, const NodeSet& dropped) {
+  const Tie whole = whole_tie(reference_, reference, candidate);
+  Case context = open_case(whole, dropped);
   if (reference_.runtime() != Graph::Runtime::pytorch || context.stretch.computed.size() > nearby ||
       takes_more_weights(context))
     return std::nullopt;
@@ -327,9 +331,7 @@ std::optional<Tensor> Judge::replayed(NodeId reference, NodeId candidate) {
 }
 
 bool Judge::is_possible(NodeId reference, NodeId candidate) {
-  const Dims& shape = reference_[reference].item.shape;
-  const Tie whole{reference, candidate, Alignment::plain(shape, shape)};
-  return !takes_more_weights(open_case(whole, {}));
+  return !takes_more_weights(open_case(whole_tie(reference_, reference, candidate), {}));
 }
 
 bool Judge::passes_with(const Tie& tie, NodeId reference_weight, Overlay weight) {

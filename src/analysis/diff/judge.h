@@ -15,7 +15,7 @@ class Judge {
   Judgement judge(const Tie& tie, const NodeSet& dropped = {});
   /// What a node of the reference comes to on the inputs of one of the candidate's. Empty unless it
   /// is a few ops away from them, and takes no more weights.
-  std::optional<Tensor> replayed(NodeId reference, NodeId candidate);
+  std::optional<Tensor> replayed(NodeId reference, NodeId candidate, const NodeSet& dropped = {});
   /// Whether the two nodes can stand for each other at all.
   bool is_possible(NodeId reference, NodeId candidate);
   /// Whether the tie would pass if the candidate used one of its weights in this layout.

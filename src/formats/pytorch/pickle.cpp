@@ -6,7 +6,6 @@ namespace tensorblame {
 namespace {
 
 using Kind = Pickled::Kind;
-constexpr std::size_t most_nodes = 1 << 23;
 
 /// Pickle's stack machine, for protocols 2 to 5. Opcodes are commented with their names in
 /// pickle.py.
@@ -46,8 +45,8 @@ class Machine {
   }
 
   bool push(Pickled node) {
-    if (nodes_.size() >= most_nodes)
-      cursor_.file().fail("its pickle holds more than {} values", most_nodes);
+    if (nodes_.size() >= most_header_values)
+      cursor_.file().fail("its pickle holds more than {} values", most_header_values);
     stack_.push_back(&nodes_.emplace_back(std::move(node)));
     return true;
   }
@@ -176,7 +175,7 @@ class Machine {
       }
       default: return false;
     }
-    if (stack_.size() + marks_.size() > most_nodes) corrupt();
+    if (stack_.size() + marks_.size() > most_header_values) corrupt();
     return true;
   }
 
