@@ -25,7 +25,7 @@ if(TENSORBLAME_DEVELOPER AND NOT DEFINED CMAKE_COMPILE_WARNING_AS_ERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
 if(TENSORBLAME_SANITIZE)
-  add_compile_options(-fsanitize=${TENSORBLAME_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(-fsanitize=${TENSORBLAME_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TENSORBLAME_SANITIZE})
 endif()
 

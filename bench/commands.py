@@ -4,6 +4,7 @@ A peer's time leaves out the start of Python and its imports.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -62,9 +63,11 @@ COMMANDS: dict[str, Peer] = {
     "export a.safetensors --to npz -o out": lambda: np.savez(
         "out.npz", allow_pickle=False, **safetensors.numpy.load_file("a.safetensors")
     ),
+    # The peer here is the kernel's plain copy.
+    "export a.safetensors --to safetensors -o out": lambda: shutil.copyfile("a.safetensors", "out"),
     "why trace": None,
     "check trace": None,
-    "check trace -w abs_max>1e9": None,
+    "check trace -w count>1e9": None,
     "flow trace": None,
     "stats trace --csv": None,
     "stats trace --json": None,
@@ -87,7 +90,7 @@ def measure(command: str, peer: Peer) -> tuple[float, float]:
             [TENSORBLAME, *command.split()], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
         )
         if result.returncode not in (0, 1):
-            sys.exit(result.stderr.decode())
+            sys.exit(f"{command} failed with {result.returncode}: {result.stderr.decode()}")
 
     return time_of(run), time_of(peer) if peer else float("nan")
 
@@ -99,10 +102,11 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             make_inputs(scale)
+            os.sync()
             rounds.append([measure(*entry) for entry in COMMANDS.items()])
     print(
         "40 MiB of weights or 123,000 ops, and ten times that: ms, and the speed-up over the peer"
     )
     for command, *times in zip(COMMANDS, *rounds, strict=True):
         cells = "".join(f"{ours * 1e3:9.1f}{theirs / ours:7.1f}x" for ours, theirs in times)
-        print(f"{command:<40}{cells}".replace("nanx", "    "))
+        print(f"{command:<46}{cells}".replace("nanx", "    "))

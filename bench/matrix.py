@@ -1,7 +1,8 @@
 """Every dtype, layout and kind of data from Python, on one thread, beside the fastest peer.
 
-A row gives the speed-up on 64 elements, on 2^19, and on ten times that, and then the last case's rate
-as a share of a plain read's. A row marked * is under 2x at some size, and under 80% of that read.
+A row gives the speed-up on 64 elements, on 2^19, and on ten times that, and after each of the last
+two, the rate as a share of a plain read of the same span of memory. A row marked * has a size where
+it is under 2x and under 80% of that read.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ VARIANTS: dict[str, Job] = {
     "sliced": lambda x: x[:, 1:-2],
     "every second": lambda x: x[:, ::2],
     "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
-    "causal mask": lambda x: np.where(np.tri(*x.shape, dtype=bool), x, -np.inf).astype(x.dtype),
+    "causal mask": lambda x: np.where(np.tri(*x.shape, dtype=np.bool_), x, -np.inf).astype(x.dtype),
     "all NaN": lambda x: np.full_like(x, np.nan),
     "last is NaN": lambda x: np.append(x.flat[:-1], x.dtype.type("nan")).reshape(x.shape),
 }
@@ -79,20 +80,25 @@ def fastest(peers: list[tuple[Job, object]]) -> float:
         try:
             times.append(seconds(job, argument))
         except (RuntimeError, TypeError, ValueError):
-            continue  # It has no kernel for this dtype, or no answer with no finite element.
+            continue  # PyTorch has no kernel for this dtype, or no answer with no finite element.
     return min(times, default=float("nan"))
 
 
+def plain_read(x: Any) -> float:
+    low, high = np.lib.array_utils.byte_bounds(x)
+    return seconds(np.max, np.ones(high - low, np.uint8))
+
+
 def report(label: str, arrays: list[Any]) -> None:
-    read = seconds(np.max, np.zeros(max(arrays[-1].nbytes, 1), np.uint8) + 1)
     for cases in zip(*map(jobs_on, arrays), strict=True):
-        ours = [seconds(job, x) for (_, job, _), x in zip(cases, arrays, strict=True)]
-        ratios = [fastest(peers) / time for (_, _, peers), time in zip(cases, ours, strict=True)]
-        name = cases[0][0]
-        share = read / ours[-1] * (2 if name == "compare" else 1)
-        is_slow = ratios[0] < 2 or (min(ratios) < 2 and share < 0.8)
-        columns = "".join(f"{ratio:8.1f}x" for ratio in ratios)
-        print(f"{name:<16}{label:<28}{columns}{share:8.0%}{' *' * is_slow}", flush=True)
+        columns, is_slow = "", False
+        for (name, job, peers), x in zip(cases, arrays, strict=True):
+            ours = seconds(job, x)
+            ratio = fastest(peers) / ours
+            share = 0 if x.size <= 64 else plain_read(x) / ours * (2 if name == "compare" else 1)
+            columns += f"{ratio:9.1f}x" + (f"{share:6.0%}" if share else "")
+            is_slow |= ratio < 2 and share < 0.8
+        print(f"{cases[0][0]:<16}{label:<24}{columns}{' *' * is_slow}", flush=True)
 
 
 if __name__ == "__main__":

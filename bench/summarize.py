@@ -12,8 +12,11 @@ import tensorblame
 
 
 def with_numpy(x: Any) -> object:
+    x = np.abs(x) if x.dtype.kind == "c" else x
     counts = np.isnan(x).sum(), np.isposinf(x).sum(), np.isneginf(x).sum()
     finite = x[np.isfinite(x)] if any(counts) else x
+    if finite.size == 0:
+        return counts
     if finite.itemsize < 4:
         finite = finite.astype(np.float32)
     size = np.abs(finite)

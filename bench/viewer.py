@@ -1,4 +1,4 @@
-"""How long the viewer takes, in headless Chromium, on a trace of 5 million ops: viewer.py [TRACE]."""
+"""Times the viewer in headless Chromium, on a trace of 5 million ops: viewer.py [TRACE]."""
 
 import os
 import shutil
@@ -59,9 +59,8 @@ def measure(trace: Path) -> None:
             while "born in" not in text_of(driver, "h1"):
                 time.sleep(0.005)
             print(f"the verdict, from the command's start: {time.perf_counter() - start:.2f} s")
-            print(
-                f"a click while it reads: {driver.execute_async_script(VISIT, '/map?to=9999'):.0f} ms"
-            )
+            early = driver.execute_async_script(VISIT, "/map?to=9999")
+            print(f"a click while it reads: {early:.0f} ms")
             while "reading" in text_of(driver, ".status"):
                 time.sleep(0.1)
             print(f"all of it read: {time.perf_counter() - start:.1f} s")

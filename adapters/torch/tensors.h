@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tensorblame/recorder.h"
+#include "buffers.h"
 
 namespace tensorblame::pytorch {
 
@@ -36,25 +36,5 @@ bool was_written(const at::TensorBase& tensor, bool allocating_counts);
 
 /// A parameter keeps its name when it moves to new storage, as in `model.half()`.
 void name_tensor(const at::TensorBase& tensor, const Name* name, Role role);
-
-/// The size of all the storages that are alive and have been seen.
-std::int64_t live_bytes();
-
-/// While one of these lives, the buffers of freed storages stay valid.
-class KeepBuffers {
- public:
-  KeepBuffers();
-  ~KeepBuffers();
-  KeepBuffers(const KeepBuffers&) = delete;
-  KeepBuffers& operator=(const KeepBuffers&) = delete;
-};
-
-/// After ops have gone unseen, what was known of each buffer no longer holds.
-enum class Staleness : std::uint8_t {
-  none,
-  steps,  ///< Some were skipped. The masks and placeholders that it held are likely still there.
-  recording,  ///< It has ended.
-};
-void forget_buffers(Staleness staleness);
 
 }  // namespace tensorblame::pytorch

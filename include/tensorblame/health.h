@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,12 +35,11 @@ class NumericsError : public Error {
   using Error::Error;
 };
 
-/// Throws "MESSAGE : Tensor had -Inf and NaN values", or the like, unless every element is finite.
-void check_numerics(const Summary& summary, std::string_view message);
+/// "MESSAGE : Tensor had -Inf and NaN values", or the like. Empty if every element is finite.
+std::string numerics_problem(const View& view, std::string_view message);
+std::string numerics_problem(const Summary& summary, std::string_view message);
 
-inline View check_numerics(const View& view, std::string_view message) {
-  check_numerics(summarize(view), message);
-  return view;
-}
+/// Returns the view, or throws that problem.
+View check_numerics(const View& view, std::string_view message);
 
 }  // namespace tensorblame

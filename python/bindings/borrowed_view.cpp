@@ -58,6 +58,10 @@ int code_of_format(std::string_view format) {
   }
 }
 
+[[noreturn]] void reject_dtype(std::string_view name) {
+  throw nb::type_error(fmt::format("dtype {} is not supported", name).c_str());
+}
+
 void assign(View& view, const DLTensor& tensor) {
   const DLDeviceType device = tensor.device.device_type;
   const bool is_cuda = device == kDLCUDA || device == kDLCUDAManaged;
@@ -82,7 +86,7 @@ void assign(View& view, const DLTensor& tensor) {
 }  // namespace
 
 BorrowedView::BorrowedView(nb::handle array, OnGpu on_gpu) {
-  if (!from_buffer(array) && !from_exchange_api(array) && !from_array_struct(array) &&
+  if (!from_buffer(array) && !from_array_struct(array) && !from_exchange_api(array) &&
       !from_tensor(array))
     from_description(array);
   if (on_gpu == OnGpu::copy_to_host && !view_.device.is_cpu())
@@ -171,6 +175,7 @@ bool BorrowedView::from_array_struct(nb::handle array) {
   static const nb::handle attribute = PyUnicode_InternFromString("__array_struct__");
   static const nb::handle dtype_attribute = PyUnicode_InternFromString("dtype");
   static const nb::handle type_attribute = PyUnicode_InternFromString("type");
+  if (PyObject_CheckBuffer(array.ptr()) == 0) return false;
   const nb::object capsule = nb::getattr(array, attribute, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), nullptr) == 0) return false;
   const nb::object scalar_type = array.attr(dtype_attribute).attr(type_attribute);
@@ -180,14 +185,16 @@ bool BorrowedView::from_array_struct(nb::handle array) {
   const auto dtype = dtype_named(name.substr(name.rfind('.') + 1));
   const auto& described =
       *static_cast<const Interface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
-  if (!dtype || itemsize(*dtype) != described.itemsize)
-    throw nb::type_error(
-        fmt::format("dtype {} is not supported", nb::str(array.attr(dtype_attribute)).c_str())
-            .c_str());
+  if (!dtype || itemsize(*dtype) != described.itemsize) {
+    const nb::object full_name = array.attr(dtype_attribute).attr("name");
+    reject_dtype(nb::cast<std::string_view>(full_name));
+  }
   owner_ = capsule;
   const auto rank = static_cast<std::size_t>(described.rank);
   view_ = View(described.data, *dtype, Dims({described.shape, rank}));
   if (described.strides != nullptr) view_.strides.assign({described.strides, rank});
+  constexpr int not_swapped = 0x200;
+  view_.byte_swapped = (described.flags & not_swapped) == 0;
   return true;
 }
 
@@ -204,7 +211,7 @@ void BorrowedView::from_description(nb::handle array) {
   }
   const auto dtype_name = nb::cast<std::string_view>(owner_.attr("dtype"));
   const auto dtype = dtype_named(dtype_name);
-  if (!dtype) throw nb::type_error(fmt::format("dtype {} is not supported", dtype_name).c_str());
+  if (!dtype) reject_dtype(dtype_name);
   view_ = View(PyLong_AsVoidPtr(owner_.attr("address").ptr()), *dtype,
                Dims(nb::cast<std::vector<std::int64_t>>(owner_.attr("shape"))));
   view_.strides.assign(nb::cast<std::vector<std::int64_t>>(owner_.attr("strides")));

@@ -36,6 +36,14 @@ std::vector<double> health_of(nb::handle array, std::string_view mode, std::int6
   });
 }
 
+std::string problem_of(nb::handle array, std::string_view message) {
+  const BorrowedView view(array, BorrowedView::OnGpu::stay);
+  return on_view(view, [&](const View& dense) {
+    return view.sparse() ? numerics_problem(view.sparse()->summary(), message)
+                         : numerics_problem(dense, message);
+  });
+}
+
 std::string represent(const TensorSummary& self) {
   const Summary& s = self.values;
   std::string text =
@@ -106,9 +114,13 @@ void bind_summary(nb::module_& module) {
       "`dtype` is the type that they are meant for, which limits `tensor_id`.");
   module.def(
       "check_numerics",
-      [](nb::object array, std::string_view message) {
-        check_numerics(summarize_array(array, 0).values, message);
-        return array;
+      [error = nb::handle(module.attr("NumericsError"))](nb::object array,
+                                                         std::string_view message) {
+        const std::string problem = problem_of(array, message);
+        if (problem.empty()) return array;
+        // A C++ exception would take longer than checking a tensor of 100,000 elements does.
+        PyErr_SetObject(error.ptr(), to_python(problem).ptr());
+        return nb::object();
       },
       nb::arg("x"), nb::arg("message") = "",
       nb::sig("def check_numerics(x: typing.Any, message: str = '') -> typing.Any"),

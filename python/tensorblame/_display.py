@@ -17,7 +17,7 @@ def _escape(text: str) -> str:
 
 
 class Report(dict[str, Any]):
-    """What a command's `--json` prints. `text` is what it prints without, which a notebook shows."""
+    """What a command's `--json` prints. `text`, which a notebook shows, is its plain output."""
 
     text = ""
 

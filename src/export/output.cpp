@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "formats/input.h"
 #include "kernels/convert.h"
@@ -44,9 +45,22 @@ OutputFile::OutputFile(fs::path path)
 }
 
 void OutputFile::write(std::string_view bytes) {
+  // The kernel copies far more slowly from a mapped file whose pages it has to fault in as it goes.
+  for (std::size_t at = 0; at < bytes.size(); at += 4096)
+    static_cast<void>(*static_cast<const volatile char*>(&bytes[at]));
   if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size())
     throw_system_error("write", path_);
   size_ += bytes.size();
+}
+
+void OutputFile::patch(std::uint64_t offset, std::string_view bytes) {
+  if (std::fflush(file_.get()) != 0 || pwrite(fileno(file_.get()), bytes.data(), bytes.size(),
+                                              static_cast<off_t>(offset)) != std::ssize(bytes))
+    throw_system_error("write", path_);
+}
+
+void OutputFile::reserve(std::int64_t bytes) {
+  fallocate(fileno(file_.get()), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size_), bytes);
 }
 
 void OutputFile::close() {

@@ -35,6 +35,10 @@ class OutputFile {
   explicit OutputFile(std::filesystem::path path);
 
   void write(std::string_view bytes);
+  /// Replaces bytes that have been written.
+  void patch(std::uint64_t offset, std::string_view bytes);
+  /// Says how many bytes will follow. Writing into space that is set aside is faster.
+  void reserve(std::int64_t bytes);
   std::uint64_t size() const { return size_; }
   void close();
 

@@ -31,6 +31,7 @@ void write_safetensors(std::span<Item> items, const std::filesystem::path& path)
   OutputFile file(path);
   file.write({reinterpret_cast<const char*>(&length), sizeof length});
   file.write(header);
+  file.reserve(offset);
   for (const Item& item : items) {
     for_each_chunk(*item.values, stored_type(item) != item.dtype,
                    [&](std::string_view bytes) { file.write(bytes); });

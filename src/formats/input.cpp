@@ -35,8 +35,8 @@ class MappedValues : public Values {
     return tensorblame::summarize(view_);
   }
 
-  std::vector<double> sample(std::int64_t count) const override {
-    return values_of(Tensor::borrow(view_, file_))->sample(count);
+  std::vector<double> sample() const override {
+    return values_of(Tensor::borrow(view_, file_))->sample();
   }
 
   void for_each_piece(const std::function<void(const View&)>& visit) const override {

@@ -1,8 +1,11 @@
 // NumPy's .npy, and the zip of them that is .npz.
 #include "formats/npy.h"
 
+#include <mutex>
+
 #include "formats/readers.h"
 #include "formats/zip.h"
+#include "kernels/decode.h"
 #include "tensor/numpy_dtype.h"
 #include "tensor/words.h"
 
@@ -81,13 +84,35 @@ class DeflatedValues : public Values {
   }
 
   Summary summarize() const override {
-    Summary total;
-    for_each_stored_piece([&](const View& piece) { total.append(tensorblame::summarize(piece)); });
+    const Summary& total = survey().summary;
     // Only the position of a bad element depends on the order.
     return total.first_bad < 0 || view_.is_dense() ? total : load().summary();
   }
 
+  std::vector<double> sample() const override { return survey().sample; }
+  bool is_compressed() const override { return true; }
+
  private:
+  struct Survey {
+    Summary summary;
+    std::vector<double> sample;
+  };
+
+  /// Both in one pass, since inflating takes far longer than either.
+  const Survey& survey() const {
+    const std::scoped_lock lock(mutex_);
+    if (survey_) return *survey_;
+    Survey survey;
+    const std::int64_t gap = view_.size() / sample_size | 1;
+    for_each_stored_piece([&](const View& piece) {
+      for (std::int64_t at = std::ssize(survey.sample) * gap - survey.summary.count;
+           at < piece.size(); at += gap)
+        survey.sample.push_back(read_element(piece, piece.address({at})));
+      survey.summary.append(tensorblame::summarize(piece));
+    });
+    return survey_.emplace(std::move(survey));
+  }
+
   void for_each_stored_piece(const std::function<void(const View&)>& visit) const {
     entry_.stream(offset_, 1 << 18, [&](Bytes bytes) {
       View piece(bytes.data(), view_.dtype, {std::ssize(bytes) / itemsize(view_.dtype)});
@@ -100,6 +125,8 @@ class DeflatedValues : public Values {
   ZipEntry entry_;
   std::uint64_t offset_;
   View view_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Survey> survey_;
 };
 
 Item read_deflated(const ZipEntry& entry, std::string name) {

@@ -65,6 +65,8 @@ class Comparer {
 
   Tally tally(std::int64_t first, std::int64_t count) {
     Tally tally;
+    reference_.expect(first, count);
+    candidate_.expect(first, count);
     for (const std::int64_t end = first + count; first < end; first += block) {
       const std::int64_t length = std::min(block, end - first);
       const auto append = [&](const auto& sums) {
@@ -122,17 +124,17 @@ class Comparer {
   }
 
   Sums sum_slowly(std::int64_t first, std::int64_t count) {
+    Sums sums;
     if (!wide_) {
       // Doubles have room for the square of any float, such as a mask of the lowest one.
       cpu::RunReader left(*views_[0], true);
       cpu::RunReader right(*views_[1], true);
-      Tally widened;
-      widened.append(
-          *cpu::compare_block(left.read(first, count), right.read(first, count), count, settings_),
-          0, 0);
-      return widened.sums;
+      if (const auto widened = cpu::compare_block(left.read(first, count), right.read(first, count),
+                                                  count, settings_)) {
+        sums.add(*widened);
+        return sums;
+      }
     }
-    Sums sums;
     for_each_exactly(first, count, [&](std::int64_t /*position*/, Wide left, Wide right) {
       sums.add(sums_of_pair(left, right, settings_.tolerance, settings_.steps));
       return true;

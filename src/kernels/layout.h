@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 
 #include "tensorblame/view.h"
 
@@ -24,6 +25,10 @@ class Layout {
   std::int64_t row_length() const { return axes_[0].extent; }
   std::int64_t row_stride() const { return axes_[0].stride; }
   bool rows_are_dense() const { return axes_[0].stride == itemsize(dtype_) && !byte_swapped_; }
+  /// Whether neighbouring rows share cache lines, so that several are best gathered at once.
+  bool is_transposed() const {
+    return rank_ > 1 && axes_[1].stride == itemsize(dtype_) && std::abs(axes_[0].stride) > 64;
+  }
 
   /// Copies `count` elements from position `first`, side by side and in native byte order.
   void gather(std::int64_t first, std::int64_t count, std::byte* target) const;
@@ -50,6 +55,22 @@ class Layout {
         offset -= axes_[axis].extent * axes_[axis].stride;
         index[axis] = 0;
       }
+    }
+  }
+
+  /// Calls `visit(address, length)` for runs of those elements that lie side by side and in native
+  /// byte order: the rows themselves where they do, and else copies.
+  template <class Visit>
+  void for_each_run(std::int64_t first, std::int64_t count, Visit visit) const {
+    constexpr std::int64_t shortest_row_worth_a_call = 512;
+    if (rows_are_dense() && row_length() >= std::min(count, shortest_row_worth_a_call))
+      return for_each_row(first, count, visit);
+    alignas(64) std::array<std::byte, 16384> packed;
+    const auto capacity = static_cast<std::int64_t>(packed.size()) / itemsize(dtype_);
+    for (std::int64_t done = 0; done < count; done += capacity) {
+      const std::int64_t batch = std::min(capacity, count - done);
+      gather(first + done, batch, packed.data());
+      visit(packed.data(), batch);
     }
   }
 

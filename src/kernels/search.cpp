@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "kernels/cpu/kinds.h"
 #include "kernels/decode.h"
-#include "kernels/float_mode.h"
+#include "kernels/layout.h"
+#include "kernels/parallel.h"
 #include "kernels/summarize.h"
 
 namespace tensorblame {
@@ -52,7 +54,7 @@ struct Search {
     for (std::int64_t start = 0; start < extent;
          start += width, width = std::min(2 * width, widest)) {
       const View slab = view.narrow(axis, start, std::min(width, extent - start));
-      if ((kinds_in(summarize_unlocated(slab)) & kinds) == 0) continue;
+      if ((kinds_in(slab) & kinds) == 0) continue;
       if (!descend(slab, first_position + start * per_entry)) return false;
     }
     return true;
@@ -75,6 +77,24 @@ Kinds kinds_in(const Summary& summary) {
   for (const Kind kind : all_kinds) {
     if (count_of(summary, kind) > 0) kinds |= kind;
   }
+  return kinds;
+}
+
+Kinds kinds_in(const View& view, Threads threads) {
+  if (view.size() == 0 || !can_be_non_finite(view.dtype)) return 0;
+  if (!view.device.is_cpu()) return kinds_in(summarize_unlocated(view));
+  const Layout layout(view, Layout::Order::memory);
+  const Parts parts(layout.size());
+  std::atomic<Kinds> kinds = 0;
+  parallel_for(threads, layout.size() * itemsize(view.dtype), parts.count(),
+               [&](std::int64_t part) {
+                 Kinds found = 0;
+                 layout.for_each_run(parts.first(part), parts.length(part),
+                                     [&](const std::byte* run, std::int64_t length) {
+                                       found |= cpu::kinds_in_run(run, length, view.dtype);
+                                     });
+                 if (found != 0) kinds |= found;
+               });
   return kinds;
 }
 

@@ -27,6 +27,7 @@ inline constexpr std::array all_kinds{kind_nan, kind_pos_inf, kind_neg_inf};
 std::string_view name(Kind kind);
 std::int64_t count_of(const Summary& summary, Kind kind);
 Kinds kinds_in(const Summary& summary);
+Kinds kinds_in(const View& view, Threads threads = {.count = 1});
 
 struct BadElement {
   std::int64_t position;  ///< Row-major.
@@ -35,7 +36,7 @@ struct BadElement {
 };
 
 /// Calls `visit(element, context)` on the elements of those kinds, in row-major order, until it
-/// returns false. Clean stretches are passed over at the speed of `summarize`.
+/// returns false. Clean stretches are passed over at the speed of memory.
 void for_each_bad(const View& view, Kinds kinds, bool (*visit)(const BadElement&, void*),
                   void* context);
 

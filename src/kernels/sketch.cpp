@@ -17,6 +17,7 @@ Sketch sketch(const View& view, Threads threads) {
   std::vector<cpu::Buckets> sums(parts.count());
   parallel_for(threads, size * itemsize(view.dtype), parts.count(), [&](std::int64_t part) {
     cpu::RunReader reader(view, false);
+    reader.expect(parts.first(part), parts.length(part));
     const std::int64_t end = parts.first(part) + parts.length(part);
     for (std::int64_t first = parts.first(part); first < end; first += reader.capacity) {
       const std::int64_t count = std::min(reader.capacity, end - first);

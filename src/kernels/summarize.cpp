@@ -13,24 +13,11 @@
 namespace tensorblame {
 namespace {
 
-/// Shorter rows are cheaper to pack together than to summarise one by one.
-constexpr std::int64_t shortest_direct_row = 512;
-
 Summary summarize_part(const Layout& layout, DType dtype, std::int64_t first, std::int64_t count) {
   cpu::Scan scan{.is_large = layout.size() > Parts::granule};
-  if (layout.rows_are_dense() && layout.row_length() >= std::min(count, shortest_direct_row)) {
-    layout.for_each_row(first, count, [&](const std::byte* row, std::int64_t length) {
-      cpu::scan_run(row, length, dtype, scan);
-    });
-    return scan.summary;
-  }
-  alignas(64) std::array<std::byte, 16384> packed;
-  const auto capacity = static_cast<std::int64_t>(packed.size()) / itemsize(dtype);
-  for (std::int64_t done = 0; done < count; done += capacity) {
-    const std::int64_t batch = std::min(capacity, count - done);
-    layout.gather(first + done, batch, packed.data());
-    cpu::scan_run(packed.data(), batch, dtype, scan);
-  }
+  layout.for_each_run(first, count, [&](const std::byte* run, std::int64_t length) {
+    cpu::scan_run(run, length, dtype, scan);
+  });
   return scan.summary;
 }
 

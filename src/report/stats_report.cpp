@@ -96,7 +96,7 @@ void write_csv(Rows& rows, const Write& write) {
 std::string sparkline(const Item& item) {
   if (item.values == nullptr || !(item.summary->min < item.summary->max)) return {};
   Histogram histogram(*item.summary, 10);
-  for (const double value : item.values->sample(512)) histogram.add(value);
+  for (const double value : item.values->sample()) histogram.add(value);
   constexpr std::array<std::string_view, 9> bars{" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
   const std::int64_t tallest = std::max<std::int64_t>(std::ranges::max(histogram.counts()), 1);
   std::string line;

@@ -85,11 +85,11 @@ void write_trend(JsonWriter& json, const Trend& trend) {
 void write_fault(JsonWriter& json, const Entry& fault) {
   const Finding& finding = fault.finding;
   const Diagnosis diagnosis = diagnose(finding.cause, finding.birth());
-  const std::string values = describe_readings(finding.birth());
+  const std::string values = operand_words(finding.birth());
   write_birth_fields(json, fault);
   json.field("summary", headline(fault));
   json.field("source", only_if(!finding.site_text.empty(), finding.site_text));
-  json.field("cause", values.empty() ? diagnosis.cause : diagnosis.cause + " (" + values + ")");
+  json.field("cause", values.empty() ? diagnosis.cause : diagnosis.cause + ": " + values);
   json.field("remedy", non_empty(remedy_for(finding)));
   if (finding.mask) {
     json.key("mask").object([&] { write_hop_fields(json, *finding.mask, fault); });

@@ -22,6 +22,9 @@ void write_verdict(JsonWriter& json, const Verdict& verdict);
 /// "the loss", or "the parameter encoder.0.weight".
 std::string result_words(const Harm& harm);
 
+/// "div(self[3] = 0.5, other[3] = 0)", or nothing if they were not read.
+std::string operand_words(const Hop& birth);
+
 /// "NaN in the loss at step 6, born in the gradient of sqrt".
 std::string headline(const Entry& fault);
 

@@ -250,6 +250,13 @@ std::string result_words(const Harm& harm) {
   }
 }
 
+std::string operand_words(const Hop& birth) {
+  std::string values = printable(describe_readings(birth));
+  // In backward the operands are those of an op inside the gradient, and not of the user's own.
+  if (birth.place.phase != Phase::backward || values.empty()) return values;
+  return fmt::format("{}({})", short_name(birth.op), values);
+}
+
 std::string headline(const Entry& fault) {
   const Finding& finding = fault.finding;
   const Hop& birth = finding.birth();
@@ -301,10 +308,7 @@ std::string fault_text(const Entry& fault) {
   const Finding& finding = fault.finding;
   const Hop& birth = finding.birth();
   const Diagnosis diagnosis = diagnose(finding.cause, birth);
-  std::string values = printable(describe_readings(birth));
-  // In backward the operands are those of an op inside the gradient, and not of the user's own.
-  if (birth.place.phase == Phase::backward && !values.empty())
-    values = fmt::format("{}({})", short_name(birth.op), values);
+  std::string values = operand_words(birth);
   if (!birth.index.empty()) {
     values = fmt::format("{} at {}{}{}", name(birth.kind), format_index(birth.index),
                          values.empty() ? "" : ", from ", values);

@@ -45,11 +45,11 @@ class QuantisedValues : public Values {
     return total;
   }
 
-  std::vector<double> sample(std::int64_t count) const override {
+  std::vector<double> sample() const override {
     std::vector<double> values;
     std::array<float, 256> weights{};
     for (std::int64_t block = 0; block < blocks_;
-         block += std::max<std::int64_t>(1, blocks_ * type_.weights / count)) {
+         block += std::max<std::int64_t>(1, blocks_ * type_.weights / sample_size)) {
       decode(block, 1, weights.data());
       values.insert(values.end(), weights.begin(), weights.begin() + type_.weights);
     }

@@ -8,20 +8,24 @@ namespace {
 constexpr std::size_t most_in_a_batch = 256;
 /// A tensor of this many elements keeps the cores busy by itself.
 constexpr std::int64_t largest_batched = 1 << 22;
+constexpr std::int64_t cost_of_inflating = 64;  ///< In plain reads.
 
 class Batch {
  public:
   explicit Batch(const std::function<void(Item&)>& visit) : visit_(visit) {}
 
   void add(Item& item, bool is_wanted) {
-    const std::int64_t size = is_wanted ? element_count(item.shape) : 0;
     if (items_.empty() && !is_wanted) return visit_(item);
-    if (is_wanted && size < largest_batched) {
+    const bool is_compressed = is_wanted && item.values->is_compressed();
+    const bool is_large =
+        is_wanted && !is_compressed && element_count(item.shape) >= largest_batched;
+    if (is_wanted && !is_large) {
       tasks_.push_back(items_.size());
-      bytes_ += size * itemsize(item.dtype);
+      bytes_ += std::min(element_count(item.shape), largest_batched) * itemsize(item.dtype) *
+                (is_compressed ? cost_of_inflating : 1);
     }
     items_.push_back(std::move(item));
-    if (items_.size() == most_in_a_batch || size >= largest_batched) flush();
+    if (items_.size() == most_in_a_batch || is_large) flush();
   }
 
   void flush() {

@@ -4,7 +4,6 @@
 
 #include <unordered_set>
 
-#include "kernels/decode.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
@@ -14,17 +13,18 @@ class TensorValues : public Values {
  public:
   explicit TensorValues(Tensor tensor) : tensor_(std::move(tensor)) {}
   Tensor load() const override {
-    if (tensor_.is_sparse()) check_expanded_size(tensor_.dtype(), tensor_.shape());
+    if (tensor_.is_sparse() || !tensor_.view().is_dense())
+      check_expanded_size(tensor_.dtype(), tensor_.shape());
     return tensor_.to_dense();
   }
   Summary summarize() const override { return tensor_.summary(); }
 
-  std::vector<double> sample(std::int64_t count) const override {
+  std::vector<double> sample() const override {
     const std::int64_t size = tensor_.size();
     std::vector<double> values;
     // In short runs, each of which touches one page of a mapped file.
     constexpr std::int64_t run = 16;
-    const std::int64_t gap = size <= count ? run : size / (count / run);
+    const std::int64_t gap = size <= sample_size ? run : size / (sample_size / run);
     for (std::int64_t start = 0; start < size; start += gap) {
       for (std::int64_t i = start; i < std::min(start + run, size); ++i)
         values.push_back(tensor_.at(unravel(i, tensor_.shape())));
@@ -45,7 +45,7 @@ class ReopenedValues : public Values {
   void for_each_piece(const std::function<void(const View&)>& visit) const override {
     open_()->for_each_piece(visit);
   }
-  std::vector<double> sample(std::int64_t count) const override { return open_()->sample(count); }
+  std::vector<double> sample() const override { return open_()->sample(); }
 
  private:
   std::function<std::shared_ptr<const Values>()> open_;
@@ -108,24 +108,6 @@ Summary Values::summarize() const {
   Summary total;
   for_each_piece([&](const View& piece) { total.append(tensorblame::summarize(piece)); });
   return total;
-}
-
-std::vector<double> Values::sample(std::int64_t count) const {
-  // The size is not known until the end, so the sample is thinned by half whenever it fills.
-  std::vector<double> values;
-  std::int64_t gap = 1;
-  std::int64_t next = 0;
-  for_each_piece([&](const View& piece) {
-    for (; next < piece.size(); next += gap) {
-      values.push_back(read_element(piece, piece.address(unravel(next, piece.shape))));
-      if (std::ssize(values) <= count) continue;
-      for (std::size_t i = 0; 2 * i < values.size(); ++i) values[i] = values[2 * i];
-      values.resize((values.size() + 1) / 2);
-      gap = 2 * gap + 1;
-    }
-    next -= piece.size();
-  });
-  return values;
 }
 
 std::shared_ptr<const Values> values_of(Tensor tensor) {

@@ -34,8 +34,12 @@ class Values {
 
   virtual Summary summarize() const;
 
-  /// Up to `count` elements from all over the tensor.
-  virtual std::vector<double> sample(std::int64_t count) const;
+  /// About `sample_size` elements from all over the tensor.
+  virtual std::vector<double> sample() const = 0;
+  static constexpr std::int64_t sample_size = 512;
+
+  /// Whether reading is slow and keeps only one core busy.
+  virtual bool is_compressed() const { return false; }
 };
 
 std::shared_ptr<const Values> values_of(Tensor tensor);

@@ -7,6 +7,25 @@
 #include "tensor/tensorflow_dtype.h"
 
 namespace tensorblame {
+namespace {
+
+/// As much of a summary as tells which kinds there are: each that is present counts once.
+Summary summary_of_kinds(const View& view) {
+  const Kinds kinds = kinds_in(view, {});
+  const auto has = [&](Kind kind) { return (kinds & kind) != 0 ? 1 : 0; };
+  return {.nan = has(kind_nan), .pos_inf = has(kind_pos_inf), .neg_inf = has(kind_neg_inf)};
+}
+
+Summary summary_for(HealthMode mode, const View& view) {
+  switch (mode) {
+    case HealthMode::shape: return {.count = view.size()};
+    case HealthMode::curt_health:
+    case HealthMode::reduce_inf_nan_three_slots: return summary_of_kinds(view);
+    default: return summarize_unlocated(view, {});
+  }
+}
+
+}  // namespace
 
 HealthMode health_mode_named(std::string_view name) {
   using enum HealthMode;
@@ -22,9 +41,7 @@ HealthMode health_mode_named(std::string_view name) {
 }
 
 std::vector<double> health(const View& view, HealthMode mode, std::int64_t tensor_id, DType slots) {
-  const Summary summary =
-      mode == HealthMode::shape ? Summary{.count = view.size()} : summarize_unlocated(view, {});
-  return health(summary, view.dtype, view.shape, mode, tensor_id, slots);
+  return health(summary_for(mode, view), view.dtype, view.shape, mode, tensor_id, slots);
 }
 
 std::vector<double> health(const Summary& summary, DType dtype, const Dims& shape, HealthMode mode,
@@ -61,16 +78,27 @@ std::vector<double> health(const Summary& summary, DType dtype, const Dims& shap
   return result;
 }
 
-void check_numerics(const Summary& summary, std::string_view message) {
-  std::vector<std::string_view> kinds;
+std::string numerics_problem(const Summary& summary, std::string_view message) {
+  std::array<std::string_view, 3> kinds;
+  std::size_t count = 0;
   for (const Kind kind : {kind_neg_inf, kind_pos_inf, kind_nan}) {
-    if (count_of(summary, kind) > 0) kinds.push_back(name(kind));
+    if (count_of(summary, kind) > 0) kinds.at(count++) = name(kind);
   }
-  if (kinds.empty()) return;
-  const std::string words = kinds.size() == 1   ? std::string(kinds[0])
-                            : kinds.size() == 2 ? fmt::format("{} and {}", kinds[0], kinds[1])
-                                                : "-Inf, +Inf, and NaN";
-  throw NumericsError(fmt::format("{} : Tensor had {} values", message, words));
+  if (count == 0) return {};
+  const std::string words = count == 1   ? std::string(kinds[0])
+                            : count == 2 ? fmt::format("{} and {}", kinds[0], kinds[1])
+                                         : "-Inf, +Inf, and NaN";
+  return fmt::format("{} : Tensor had {} values", message, words);
+}
+
+std::string numerics_problem(const View& view, std::string_view message) {
+  return numerics_problem(summary_of_kinds(view), message);
+}
+
+View check_numerics(const View& view, std::string_view message) {
+  if (const std::string problem = numerics_problem(view, message); !problem.empty())
+    throw NumericsError(problem);
+  return view;
 }
 
 }  // namespace tensorblame

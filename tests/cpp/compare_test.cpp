@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include <cstring>
 #include <random>
 
 #include "backends.h"
@@ -88,6 +89,35 @@ TEST_CASE("compare keeps its accuracy where squares overflow or vanish") {
   }
 }
 
+TEST_CASE("compare misses no pair, whatever whole blocks of either side are filled with") {
+  using enum DType;
+  constexpr std::size_t count = 4200;
+  for (const DType dtype : {float64, float32, float16, bfloat16, float8_e5m2}) {
+    std::vector<Tensor> fills;
+    for (const double scale : {0.0, 1e-300, 1e-42, 1e-7, 1.0, 1e4, 5e37, 1e300, inf, inf - inf}) {
+      auto values = normal_values(count, 1, fills.size());
+      for (std::size_t i = 0; i < count; ++i) values[i] = i < 4096 ? values[i] * scale : 1;
+      fills.push_back(tensor_of(values, dtype));
+    }
+    for (const Tensor& a : fills) {
+      for (const Tensor& b : fills) {
+        std::int64_t mismatched = 0, first = -1;
+        for (std::int64_t i = a.size(); i-- > 0;) {
+          const double x = a.at({i}), y = b.at({i});
+          if (x == y || (std::isnan(x) && std::isnan(y))) continue;
+          first = i;
+          mismatched += std::isfinite(x) && std::isfinite(y) ? 0 : 1;
+        }
+        on_each_backend([&](Placer& place) {
+          const Difference got = compare(place(a.view()), place(b.view()));
+          REQUIRE(std::tuple(got.mismatched, got.first, got.rel_error > 0) ==
+                  std::tuple(mismatched, first, first >= 0));
+        });
+      }
+    }
+  }
+}
+
 TEST_CASE("compare counts steps of the coarser dtype, through zero and the subnormals") {
   using enum DType;
   on_each_backend([&](Placer& place) {
@@ -119,6 +149,30 @@ TEST_CASE("compare tells long integers and complex parts apart, and counts misma
           std::tuple(2, 3, 2, 3));
     CHECK(got.rel_error == inf);
   });
+}
+
+TEST_CASE("a transposed view copies, compares and sketches as its elements do one by one") {
+  using enum DType;
+  for (const DType dtype : {float64, float32, bfloat16, float8_e5m2}) {
+    for (const Dims& shape : {Dims{1, 300, 531}, Dims{3, 70, 131}, Dims{2, 2500, 67}}) {
+      const Tensor flat = tensor_of(normal_values(element_count(shape), 1, 3), dtype);
+      View view(flat.view().data, dtype, shape);
+      std::swap(view.shape[1], view.shape[2]);
+      std::swap(view.strides[1], view.strides[2]);
+      std::vector<std::byte> bytes;
+      for (std::int64_t i = 0; i < view.size(); ++i) {
+        const std::byte* element = view.address(unravel(i, view.shape));
+        bytes.insert(bytes.end(), element, element + itemsize(dtype));
+      }
+      const View dense(bytes.data(), dtype, view.shape);
+      CHECK(std::memcmp(Tensor::copy_of(view).view().data, bytes.data(), bytes.size()) == 0);
+      CHECK(sketch(view) == sketch(dense));
+      bytes[20'001 * itemsize(dtype)] ^= std::byte{1};
+      const Difference got = compare(view, dense);
+      CHECK(std::pair(got.first, got.max_abs_at) ==
+            std::pair<std::int64_t, std::int64_t>(20'001, 20'001));
+    }
+  }
 }
 
 TEST_CASE("compare and sketch do not depend on threads" * doctest::test_suite("threads")) {

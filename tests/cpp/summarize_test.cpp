@@ -63,6 +63,7 @@ void check_on_every_backend(const View& view) {
     INFO(name(view.dtype), " x ", view.size());
     const Summary got = summarize(place(view));
     REQUIRE(counts(got) == counts(want));
+    REQUIRE(kinds_in(place(view)) == kinds_in(want));
     if (want.finite() == 0) {
       REQUIRE((std::isnan(got.min) && std::isnan(got.mean) && std::isnan(got.std)));
       return;

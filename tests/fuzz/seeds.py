@@ -81,7 +81,8 @@ for kind in "Q4_0", "Q6_K", "IQ2_XXS", "BF16":
     writer.write_tensors_to_file()
     writer.close()
     seed("headers", {"a.gguf": path.read_bytes()})
-statistics = b"Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,Max Value,Min Value\n"
+statistics = b"Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,"
+statistics += b"Shape,Max Value,Min Value\n"
 statistics += b'Log,Default_Log-op0,0,0,17,output,0,24,float32,"(2,3)",1,-inf\n'
 seed("headers", {"rank_0/Net/0/0/statistic.csv": statistics, "rank_0/execution_order/a.csv": b"x"})
 folder_seed("headers", DATA / "mindspore", 0, lambda name: "/0/0/Log" in name or ".csv" in name)

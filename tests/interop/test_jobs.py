@@ -60,7 +60,8 @@ def test_flan_t5_is_foreseen_to_overflow_float16(user):
         name = "google/flan-t5-base"
         model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
         text = "translate English to German: The house is wonderful."
-        model.generate(**transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt"))
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model.generate(**tokenizer(text, return_tensors="pt"))
     """
     assert user.run(source).returncode == 0
     assert user.why()["unobserved"] == []

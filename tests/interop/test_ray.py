@@ -11,7 +11,8 @@ SPREAD = """
     ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
     rule, *sources = sys.argv[1:]
     results = [
-        [tensorblame.ray.stats(x, parts=n), tensorblame.ray.check(x, parts=n), tensorblame.ray.check(x, rule, parts=n)]
+        [tensorblame.ray.stats(x, parts=n), tensorblame.ray.check(x, parts=n),
+         tensorblame.ray.check(x, rule, parts=n)]
         for x in sources for n in (None, 3, 99)
     ]
     print(json.dumps(results))

@@ -53,7 +53,8 @@ def build_engine(user):
         project(engine CXX)
         add_executable(engine engine.cpp)
         target_include_directories(engine PRIVATE {llama_cpp()}/include)
-        target_link_libraries(engine PRIVATE {llama_cpp()}/lib/libggml-base.so)
+        target_link_directories(engine PRIVATE {llama_cpp()}/lib)
+        target_link_libraries(engine PRIVATE ggml-base ggml-cpu)
     """
     user.write(project + text_of("cmake\n"), "source/CMakeLists.txt")
     prefix = user.call(sys.executable, "-m", "tensorblame").stdout.strip()

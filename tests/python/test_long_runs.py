@@ -153,7 +153,7 @@ def test_a_full_disk_costs_one_message(user):
 
 REPRODUCIBLE = {
     "small": "torch.tensor([[4.0, -1e-30]]).sqrt().tolist()",
-    "backward": "x = torch.zeros(3, requires_grad=True); x.sqrt().sum().backward(); x.grad.tolist()",
+    "backward": "x = torch.zeros(3).requires_grad_(); x.sqrt().sum().backward(); x.grad.tolist()",
     "cast": "(torch.ones(50, 50) * 1e5).t().half()",
     "in_place": "x = torch.arange(4.0); x.div_(x); x.tolist()",
     "mask": "torch.zeros(9, 9).masked_fill(torch.ones(9, 1) > 0, -torch.inf).softmax(-1).tolist()",

@@ -54,6 +54,7 @@ FILES = {
     "marks.pt": lambda p: zipped(p, "a/data.pkl", b"\x80\x02", b"(", 200),
     "memo.pt": lambda p: p.write_bytes(LEGACY + b"\x80\x02]r\xff\xff\xff\xffj\xfe\xff\xff\xff."),
     "copies.pt": lambda p: zipped(p, "a/data.pkl", b"\x80\x02]q\x00", b"h\x00", 200),
+    "names.pt": lambda p: torch.save({"k" * MIB: [torch.ones(1)] * 100_000}, p),
     "tensors.onnx": lambda p: p.write_bytes(b"\x3a\x80\x80\x80\x20" + b"\x2a\x00" * 32 * MIB),
 }
 

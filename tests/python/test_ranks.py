@@ -133,10 +133,10 @@ def run_two_nodes(user, folders, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launch = [*TORCHRUN, "--nnodes=2", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    program = [f"--master-port={port}", TRAIN, *arguments]
     nodes = [
         subprocess.Popen(
-            [EXECUTABLE, "run", "-o", folder, "--", *launch, f"--master-port={port}"]
-            + [f"--node-rank={node}", TRAIN, *arguments],
+            [EXECUTABLE, "run", "-o", folder, "--", *launch, f"--node-rank={node}", *program],
             cwd=user.folder,
             stderr=subprocess.PIPE,
             text=True,

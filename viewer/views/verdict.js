@@ -5,7 +5,7 @@ import { count, counted, exact, line, number, ranges } from "viewer/format.js";
 import { linearScale } from "viewer/plot.js";
 import { href, tensorHref } from "viewer/route.js";
 
-const HOPS_SHOWN = 5;
+const HOPS_SHOWN = 4;
 
 /** @type {View} */
 export async function verdictView(state, overview) {
@@ -125,7 +125,10 @@ function sourceBlock(fault) {
     h("figure", { class: "source" }, caption, h("pre", { tabindex: 0 }, ...rows));
 }
 
-/** The first ops, and any later one where the value changes its kind or its rank. @param {Fault} fault @param {boolean} hasOps */
+/**
+ * The first ops, and any later one where the value changes its kind or its rank.
+ * @param {Fault} fault @param {boolean} hasOps
+ */
 function pathGraph({ path, reached }, hasOps) {
   /** @type {import("viewer/dom.js").Child[]} */
   const nodes = [];

@@ -252,7 +252,7 @@ bool for_each_lineage(const Operand& operand, const View& part, Kinds kinds,
     presume_lineages(operand, part, kinds, visit);
     return true;
   }
-  const Kinds present = kinds_in(summarize_unlocated(part)) & kinds;
+  const Kinds present = kinds_in(part) & kinds;
   const Taint* taint = operand.buffer->taint.get();
   if (taint == nullptr) return present == 0;
   bool explained = true;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "analysis/diff/arrays.h"
 #include "analysis/diff/bounds.h"
@@ -14,6 +15,9 @@ namespace tensorblame {
 namespace {
 
 constexpr std::size_t most_explained = 256;
+constexpr std::ptrdiff_t most_neighbours = 2048;
+
+double spread_of(const Summary& values) { return values.finite() > 0 ? values.std : 0; }
 
 class ListDiff {
  public:
@@ -69,25 +73,47 @@ class ListDiff {
         continue;
       }
       add(other, id, match->match.alignment, "value");
+      misses_in_a_row_ = 0;
       matched += match->match.alignment.size();
       if (matched > candidate_[id].size * 7 / 8) return;  // Or else it is several tensors fused.
     }
+    if (!only_sound)
+      misses_in_a_row_ = closest == nullptr && matched == 0 ? misses_in_a_row_ + 1 : 0;
     if (closest != nullptr && !only_sound && matched == 0)
       add(closest->reference, id, closest->match.alignment, "value");
   }
 
-  /// What is left over on both sides, with one size, is one tensor with other values.
-  void add_leftover(NodeId id) {
-    const Node& node = candidate_[id];
-    if (!pairs_[id].empty() || node.is_ignored || node.item.values == nullptr || !node.is_float())
-      return;
-    for (NodeId other = 0; other < reference_.size(); ++other) {
-      const Item& ours = reference_[other].item;
-      if (!is_taken_[other] && ours.values != nullptr && ours.dtype != DType::boolean &&
-          is_complex(ours.dtype) == is_complex(node.item.dtype) &&
-          squeezed(ours.shape) == squeezed(node.item.shape))
-        return add(other, id, Alignment::plain(ours.shape, node.item.shape), "shape");
+  /// What is left over on both sides, with one shape, is one tensor with other values.
+  void add_leftovers() {
+    const auto kind_of = [](const Item& item) {
+      return std::pair(format_shape(squeezed(item.shape)), is_complex(item.dtype));
+    };
+    std::map<std::pair<std::string, bool>, std::deque<NodeId>> spare;
+    for (NodeId id = 0; id < reference_.size(); ++id) {
+      const Item& item = reference_[id].item;
+      if (!is_taken_[id] && item.values != nullptr && item.dtype != DType::boolean)
+        spare[kind_of(item)].push_back(id);
     }
+    for (NodeId id = 0; id < candidate_.size() && !spare.empty(); ++id) {
+      const Node& node = candidate_[id];
+      if (!pairs_[id].empty() || node.is_ignored || node.item.values == nullptr || !node.is_float())
+        continue;
+      std::deque<NodeId>& others = spare[kind_of(node.item)];
+      if (others.empty()) continue;
+      add(others[0], id, Alignment::plain(reference_[others[0]].item.shape, node.item.shape),
+          "shape");
+      others.pop_front();
+    }
+  }
+
+  void index_by_spread(bool only_unpaired) {
+    by_spread_.clear();
+    for (NodeId id = 0; id < reference_.size(); ++id) {
+      const Node& node = reference_[id];
+      if (!node.is_ignored && node.item.values != nullptr && !(only_unpaired && is_taken_[id]))
+        by_spread_.emplace_back(spread_of(reference_.summary(id)), id);
+    }
+    std::ranges::sort(by_spread_);
   }
 
   bool has_pairs() const {
@@ -113,9 +139,9 @@ class ListDiff {
   std::vector<NodeId> likeliest(NodeId id, bool few) {
     const Summary& values = candidate_.summary(id);
     std::vector<std::pair<double, NodeId>> ranked;
-    for (NodeId other = 0; other < reference_.size(); ++other) {
+    for (const auto& [spread, other] : neighbours(values)) {
       const Node& node = reference_[other];
-      if (node.is_ignored || node.item.values == nullptr ||
+      if ((!few && is_taken_[other]) ||
           !matcher_.may_match(node.item.shape, candidate_[id].item.shape))
         continue;
       const Summary& theirs = reference_.summary(other);
@@ -126,16 +152,27 @@ class ListDiff {
           (candidate_.rms(id) + 1e-300);
       ranked.emplace_back((std::isfinite(apart) ? apart : 0) +
                               (node.size == candidate_[id].size ? 0 : 0.2) +
-                              (is_taken_[other] ? 0.1 : 0) + (few || !is_taken_[other] ? 0 : 100),
+                              (is_taken_[other] ? 0.1 : 0),
                           other);
     }
-    std::ranges::sort(ranked);
+    // After many fruitless searches, these are likely two different models.
+    const std::ptrdiff_t tries = few || misses_in_a_row_ > 32 ? 16 : 256;
+    const auto end = ranked.begin() + std::min(std::ssize(ranked), tries);
+    std::ranges::partial_sort(ranked, end);
     std::vector<NodeId> ids;
-    for (const auto& [apart, other] :
-         std::span(ranked).first(std::min<std::size_t>(ranked.size(), few ? 16 : 256))) {
+    for (const auto& [apart, other] : std::span(ranked.begin(), end)) {
       if (apart < 100) ids.push_back(other);
     }
     return ids;
+  }
+
+  /// The reference's tensors with the nearest spread. That is all of them, in most models.
+  std::span<const std::pair<double, NodeId>> neighbours(const Summary& values) {
+    const std::ptrdiff_t size = std::min(std::ssize(by_spread_), most_neighbours);
+    const auto own = std::ranges::lower_bound(by_spread_, std::pair(spread_of(values), NodeId{}));
+    const auto first = std::clamp<std::ptrdiff_t>(own - by_spread_.begin() - size / 2, 0,
+                                                  std::ssize(by_spread_) - size);
+    return std::span(by_spread_).subspan(first, size);
   }
 
   void add(NodeId ours, NodeId theirs, const Alignment& alignment, std::string_view paired_by) {
@@ -170,8 +207,10 @@ class ListDiff {
   Matcher matcher_;
   WeightMatcher weights_{reference_, candidate_, matcher_};
   std::vector<bool> is_taken_;
+  std::vector<std::pair<double, NodeId>> by_spread_;
   std::vector<std::vector<Pair>> pairs_;
   std::size_t explained_ = 0;
+  int misses_in_a_row_ = 0;
 };
 
 }  // namespace
@@ -187,12 +226,12 @@ Diff diff_lists(Graph& reference, Graph& candidate, const Partners& partners,
   const bool are_checkpoints = reference.is_checkpoint() && candidate.is_checkpoint();
   if (named == 0 || are_checkpoints) {
     for (const bool only_sound : {true, false}) {
+      if (named < candidate.size()) lists.index_by_spread(!only_sound);
       for (NodeId id = 0; id < candidate.size(); ++id) lists.add_by_value(id, only_sound);
     }
     // Two files of one tensor each are meant to be compared, whatever they are called.
-    const bool pairs_leftovers =
-        lists.has_pairs() || (reference.size() == 1 && candidate.size() == 1);
-    for (NodeId id = 0; id < candidate.size() && pairs_leftovers; ++id) lists.add_leftover(id);
+    if (lists.has_pairs() || (reference.size() == 1 && candidate.size() == 1))
+      lists.add_leftovers();
   }
   // A converter may drop what it does not need, but a copy under the same names may not.
   return lists.finish(are_checkpoints && !by_bounds && 2 * named > candidate.size());

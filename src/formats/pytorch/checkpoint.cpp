@@ -88,6 +88,9 @@ class Walker {
     if (visits_left_-- == 0) file_.fail("its pickle repeats its own contents too often to list");
     if (std::ssize(path_) > deepest_nesting)
       file_.fail("its pickle nests more than {} deep", deepest_nesting);
+    name_bytes_ += name.size();
+    if (name_bytes_ > largest_header)
+      file_.fail("the names in its pickle come to over {} bytes", largest_header);
     if (!path_.insert(&node).second) return false;
     const std::size_t listed = items_.size();
     const std::string own_name = name.empty() ? file_.path().stem().string() : name;
@@ -227,6 +230,7 @@ class Walker {
   const StorageReader& storages_;
   Items& items_;
   std::size_t visits_left_;
+  std::size_t name_bytes_ = 0;
   std::unordered_set<const Pickled*> path_;
 };
 

@@ -17,6 +17,7 @@ void read_pytorch(std::span<const ZipEntry> entries, const ZipEntry& pickle, Ite
   const bool is_big_endian =
       order != by_name.end() && order->second->size == std::string_view("big").size();
 
+  std::unordered_map<std::string_view, std::shared_ptr<Tensor>> inflated;
   const StorageReader storages = [&](std::string name, std::string_view key, View view,
                                      std::uint64_t offset) {
     const auto found = by_name.find(fmt::format("{}data/{}", folder, key));
@@ -26,10 +27,11 @@ void read_pytorch(std::span<const ZipEntry> entries, const ZipEntry& pickle, Ite
     const ZipEntry& entry = *found->second;
     if (!entry.is_deflated) return file.mapped_item(std::move(name), view, entry.stored, offset);
     // Someone has zipped the file again.
-    const Tensor inflated = entry.load();
+    auto& storage = inflated[key];
+    if (storage == nullptr) storage = std::make_shared<Tensor>(entry.load());
     Item item =
-        file.mapped_item(std::move(name), view, {inflated.view().bytes(), entry.size}, offset);
-    item.values = values_of(item.values->load().clone());
+        file.mapped_item(std::move(name), view, {storage->view().bytes(), entry.size}, offset);
+    item.values = values_of(Tensor::borrow(item.values->load().view(), storage));
     return item;
   };
   const Tensor contents = pickle.load();

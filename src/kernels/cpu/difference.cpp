@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/cpu/target.h"
 
@@ -121,12 +122,16 @@ HWY_NOINLINE PairSums<double> read_pairs(const std::byte* left, const std::byte*
   return reader.finish();
 }
 
-template <class L>
-HWY_INLINE bool is_all_zero(const std::byte* data, std::size_t count) {
-  constexpr typename L::Tag tag;
-  for (std::size_t done = 0; done < count; done += L::count, data += L::bytes) {
-    const auto x = L::load_first(data, count - done < L::count ? count - done : L::count);
-    if (!hn::AllFalse(tag, hn::And(hn::IsFinite(x), hn::Ne(x, hn::Zero(tag))))) return false;
+/// Whether the left side is zero in all the finite pairs, which are the ones that were summed.
+template <class Left, class Right>
+HWY_INLINE bool is_all_zero(const std::byte* left, const std::byte* right, std::size_t count) {
+  constexpr typename Left::Tag tag;
+  for (std::size_t done = 0; done < count; done += Left::count) {
+    const std::size_t lanes = count - done < Left::count ? count - done : Left::count;
+    const auto x = Left::load_first(std::exchange(left, left + Left::bytes), lanes);
+    const auto y = Right::load_first(std::exchange(right, right + Right::bytes), lanes);
+    const auto finite = hn::And(hn::IsFinite(x), hn::IsFinite(y));
+    if (!hn::AllFalse(tag, hn::And(finite, hn::Ne(x, hn::Zero(tag))))) return false;
   }
   return true;
 }
@@ -153,8 +158,9 @@ std::optional<PairSums<double>> compare_typed(const std::byte* left, const std::
                     : read_pairs<Left, Right, true, false>(left, right, count, settings);
   }
   constexpr double faint = Limits::min() * 0x1p40;
-  const bool underflowed = (sums.max_abs > 0 && sums.squares < faint) ||
-                           (sums.reference_squares < faint && !is_all_zero<Left>(left, count));
+  const bool underflowed =
+      (sums.max_abs > 0 && sums.squares < faint) ||
+      (sums.reference_squares < faint && !is_all_zero<Left, Right>(left, right, count));
   if (underflowed || !std::isfinite(total(sums))) return std::nullopt;
   if (!settings.steps) sums.max_ulp = sums.max_abs;
   return sums;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <memory>
+#include <new>
 
 #include "kernels/convert.h"
 
@@ -28,11 +30,20 @@ class RunReader {
         dtype_(view.dtype),
         wide_(wide) {}
 
+  /// Says that the next reads go in order through these elements, so that it may read ahead.
+  void expect(std::int64_t first, std::int64_t count) {
+    end_ = first + count;
+    if (layout_.is_transposed() && count > capacity && band_ == nullptr)
+      band_.reset(new (std::nothrow) Band);  // Without one it is only slower.
+  }
+
   /// It is valid until the next call.
   Run read(std::int64_t first, std::int64_t count) {
     const std::byte* data = packed_.data();
     if (dense_ != nullptr) {
       data = dense_ + first * itemsize(dtype_);
+    } else if (band_ != nullptr && first + count <= end_) {
+      data = read_band(first, count);
     } else {
       layout_.gather(first, count, packed_.data());
     }
@@ -45,10 +56,29 @@ class RunReader {
   }
 
  private:
+  /// Many rows of a transposed view, gathered at once.
+  struct Band {
+    std::int64_t first = 0;
+    std::int64_t end = 0;
+    std::array<std::byte, 512 << 10> bytes;
+  };
+
+  const std::byte* read_band(std::int64_t first, std::int64_t count) {
+    Band& band = *band_;
+    if (first < band.first || first + count > band.end) {
+      band.first = first;
+      band.end = std::min(end_, first + std::ssize(band.bytes) / itemsize(dtype_));
+      layout_.gather(first, band.end - first, band.bytes.data());
+    }
+    return &band.bytes[(first - band.first) * itemsize(dtype_)];
+  }
+
   Layout layout_;
   const std::byte* dense_;
   DType dtype_;
   bool wide_;
+  std::int64_t end_ = 0;
+  std::unique_ptr<Band> band_;
   alignas(64) std::array<std::byte, capacity * itemsize(DType::complex128)> packed_;
   alignas(64) union {
     std::array<double, capacity> doubles;

@@ -112,9 +112,10 @@ class BlockReader {
     if constexpr (Level == Care::plain) {
       const auto bits = hn::BitCast(hn::RebindToUnsigned<typename L::Tag>(), x);
       signs_ = hn::Add(signs_, hn::BitCast(bits_tag, hn::ShiftRight<8 * sizeof(Number) - 1>(bits)));
-      sums.sum = hn::Add(sums.sum, x);
+      // The scale is 1. Multiplying by it moves two sums off the units that find the extremes.
+      sums.sum = hn::MulAdd(x, scale_, sums.sum);
       sums.squares = hn::MulAdd(x, x, sums.squares);
-      sums.abs = hn::Add(sums.abs, magnitude);
+      sums.abs = hn::MulAdd(magnitude, scale_, sums.abs);
     } else {
       zero_ += hn::CountTrue(tag, hn::Eq(x, hn::Zero(tag)));
       negative_ += hn::CountTrue(tag, hn::Lt(x, hn::Zero(tag)));
