@@ -214,7 +214,7 @@ void add_iteration(std::vector<Dumped> tensors, const Graph& graph, std::int64_t
     item.rank = rank;
     item.step = step;
     item.id = items.size();
-    item.start = std::min<std::int64_t>(dumped.time, INT64_MAX / 1000) * 1000;
+    item.start = std::clamp<std::int64_t>(dumped.time, 0, INT64_MAX / 1000) * 1000;
     item.is_copy = !dumped.is_output;
     const auto producers =
         node != nullptr ? std::span(node->inputs) : std::span<const std::string>();

@@ -70,6 +70,13 @@ void decode_legacy(Block block, Weights out) {
       [&](int) { return HasOffset ? half(block + 2) : -0.0F; });
 }
 
+// scale 2, signs 16
+void decode_q1_0(Block block, Weights out) {
+  scaled<128, 128>(
+      out, [&](int i) { return 2 * packed<1>(block + 2, i) - 1; },
+      [&](int) { return half(block); });
+}
+
 // scale 2, weights 32
 void decode_q8_0(Block block, Weights out) {
   scaled<32, 32>(
@@ -304,6 +311,7 @@ constexpr auto types = std::to_array<QuantisedType>({
     {35, "TQ2_0", 256, 66, decode_tq2_0},
     {39, "MXFP4", 32, 17, decode_mxfp4},
     {40, "NVFP4", 64, 36, decode_nvfp4},
+    {41, "Q1_0", 128, 18, decode_q1_0},
 });
 
 }  // namespace

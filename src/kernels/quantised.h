@@ -14,7 +14,7 @@ struct QuantisedType {
   int bytes;
   void (*decode)(const std::uint8_t* block, float* weights);
 
-  /// The relative L2 error that it leaves in normal random numbers, to within a third.
+  /// The relative L2 error that it leaves in normal random numbers, to within a half.
   double epsilon() const { return std::exp2(1 - 8.0 * bytes / weights); }
 };
 

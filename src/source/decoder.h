@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "source/records.h"
+#include "source/soundness.h"
 #include "tensorblame/error.h"
 
 namespace tensorblame {
@@ -27,6 +27,7 @@ class Decoder {
   Record decode() {
     Record record;
     fields(*this, record);
+    if (!is_sound(record)) malformed();
     return record;
   }
 

@@ -10,10 +10,6 @@
 namespace tensorblame {
 
 void KeptItems::add(const KeptTensor& tensor) {
-  const std::size_t rank = tensor.value.shape.size();
-  element_count(tensor.value.shape);
-  if (tensor.strides.size() != rank || (tensor.blob && tensor.blob_strides.size() != rank))
-    throw Error("malformed record");
   if (std::exchange(index_, tensor.index) != tensor.index) kept_.clear();
   kept_[{tensor.is_input, tensor.slot}] = tensor;
 }

@@ -22,9 +22,6 @@ bool has_live_writer(const std::filesystem::path& folder) {
 template <class Record>
 void store_by_id(auto& table, Decoder& decoder) {
   auto record = decoder.decode<Record>();
-  if constexpr (std::is_same_v<Record, Finding>) {
-    if (record.path.empty()) throw Error("a finding has no birth");
-  }
   const std::uint32_t id = record.id;
   table[id] = std::move(record);
 }

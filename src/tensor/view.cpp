@@ -30,6 +30,7 @@ std::int64_t element_count(const Dims& shape) {
 Dims unravel(std::int64_t position, const Dims& shape) {
   Dims index = shape;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] <= 0) reject(shape, "has no elements");
     index[axis] = position % shape[axis];
     position /= shape[axis];
   }

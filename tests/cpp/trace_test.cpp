@@ -19,7 +19,7 @@ StoredOp make_op(std::uint64_t index) {
   StoredOp op{.index = index,
               .name = intern("op " + std::to_string(random() % 50)),
               .place = {intern("model.py", random() % 90, "forward")},
-              .step = static_cast<std::int64_t>(random() >> random() % 64),
+              .step = static_cast<std::int64_t>(random() >> (16 + random() % 48)),
               .start = -static_cast<std::int64_t>(index),
               .inputs = std::vector<ValueId>(random() % 4, {index - 1, 2})};
   const std::array values{static_cast<double>(random()), 1.5};

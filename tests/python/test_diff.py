@@ -382,3 +382,23 @@ def test_a_last_tensor_with_no_counterpart_is_noted_even_when_quiet(user):
     attend(user.folder / "a", "values")
     write_stages(user.folder / "b", {"q": np.exp(np.tanh(X[:32, :32]))})
     assert "the reference ends in sub" in user.tensorblame("diff", "a", "b", "-q").stdout
+
+
+@pytest.mark.parametrize("name", ["w", "renamed"])
+@pytest.mark.parametrize("fill", [np.nan, np.inf, -np.inf, 0])
+def test_a_tensor_that_is_lost_whole_is_a_divergence(tmp_path, name, fill):
+    w, other = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    save_file({"w": w, "other": other}, tmp_path / "a.safetensors")
+    save_file({name: np.full_like(w, fill), "other": other}, tmp_path / "b.safetensors")
+    first = tensorblame.diff(tmp_path / "a.safetensors", tmp_path / "b.safetensors")["first"]
+    assert first["candidate"]["name"] == name
+
+
+def test_an_unnamed_stage_of_nan_is_a_divergence(user):
+    x = torch.randn(64, 64)
+    with tensorblame.record(user.folder / "ref", level="values"):
+        y = x.tanh()
+        y.exp()
+    np.savez(user.folder / "port.npz", a=y.numpy(), b=y.numpy() * np.nan)
+    user.tensorblame("export", "port.npz", "--to", "stage", "-o", "port")
+    assert user.json("diff", "ref", "port")["first"]["candidate"]["name"] == "b"

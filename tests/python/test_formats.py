@@ -1,5 +1,6 @@
 """Files from the real writers, against NumPy's answers in float64."""
 
+import ctypes
 import json
 import os
 import pickle
@@ -14,6 +15,7 @@ import onnx
 import pytest
 import safetensors.torch
 import torch
+from environments import llama_cpp
 
 import tensorblame
 
@@ -151,6 +153,21 @@ def test_every_quantised_type_decodes_as_gguf_does(user, kind):
     write_gguf(user.folder / "a.gguf", {"w": (blocks, kind)})
     with np.errstate(all="ignore"):
         assert_holds(user, "a.gguf", {"w": gguf.dequantize(blocks, kind)})
+
+
+def test_one_bit_weights_decode_as_ggml_does(user):
+    blocks, expected = RANDOM.integers(0, 120, (9, 36), np.uint8), np.empty((9, 256), np.float32)
+    decode = ctypes.CDLL(llama_cpp() / "lib" / "libggml-base.so").dequantize_row_q1_0
+    decode(blocks.ctypes, expected.ctypes, ctypes.c_int64(expected.size))
+    write_gguf(user.folder / "a.gguf", {"w": (blocks, gguf.GGMLQuantizationType.Q1_0)})
+    assert_holds(user, "a.gguf", {"w": expected})
+    # At one bit, rounding alone would account for an error of any size.
+    for weights, verdict in (
+        (expected * RANDOM.uniform(0.5, 1.5, (9, 256)), "noise"),
+        (expected[::-1], "diverged"),
+    ):
+        np.savez(user.folder / "a.npz", w=weights)
+        assert user.json("diff", "a.npz", "a.gguf")["verdict"] == verdict
 
 
 def test_split_gguf_and_a_bad_scale(user):

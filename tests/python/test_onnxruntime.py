@@ -92,15 +92,26 @@ def test_a_port_is_compared_with_pytorch(user, change, node, explanation):
     assert first is None or first["explanation"].startswith(explanation)
 
 
-@pytest.mark.parametrize(("last", "culprit"), [("Sigmoid", None), ("Exp", "last")])
-def test_a_bias_that_dwarfs_its_product(tmp_path, last, culprit):
+@pytest.mark.parametrize(
+    ("port_bias", "ops", "culprit"),
+    [
+        (B - 3, ["Sigmoid"], None),
+        (B - 3, ["Exp"], "Exp"),
+        (B - 3, ["Sigmoid", "Softmax"], None),
+        (B - 3, ["Sigmoid", "Acosh"], "Acosh"),
+        (B * np.nan, ["Sigmoid"], "sum"),
+        (B - np.inf, ["Sigmoid"], "sum"),
+    ],
+)
+def test_a_bias_that_dwarfs_its_product_and_ports_that_go_bad(tmp_path, port_bias, ops, culprit):
+    names = ["sum", *ops[:-1], "y"]
     nodes = [
         helper.make_node("MatMul", ["x", "w"], ["product"], "product"),
         helper.make_node("Add", ["product", "b"], ["sum"], "sum"),
-        helper.make_node(last, ["sum"], ["y"], "last"),
+        *(helper.make_node(op, [names[i]], [names[i + 1]], op) for i, op in enumerate(ops)),
     ]
     ends = [[helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, [32, 32])] for x in "xy"]
-    weights = [numpy_helper.from_array(W, "w"), numpy_helper.from_array(B - 3, "b")]
+    weights = [numpy_helper.from_array(W, "w"), numpy_helper.from_array(port_bias, "b")]
     graph = helper.make_graph(nodes, "g", *ends, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
     bias, x, weight = (torch.tensor(values) for values in (B - 3, X, W))

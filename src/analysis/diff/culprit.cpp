@@ -44,6 +44,14 @@ std::string different_weights(Inquiry& inquiry, NodeId ours, NodeId theirs,
                              alignment.of_candidate(inquiry.candidate.values(theirs))));
 }
 
+bool is_all_mask(const Summary& values) { return values.neg_inf == values.count; }
+
+bool is_spoilt(Graph& graph, NodeId id) {
+  if (graph[id].is_ignored || !graph[id].is_float() || !graph[id].item.known.health) return false;
+  const Summary& values = graph.summary(id);
+  return values.nan > 0 || values.pos_inf > 0 || values.finite() == 0;
+}
+
 class Search {
  public:
   explicit Search(Inquiry& inquiry)
@@ -79,6 +87,36 @@ class Search {
       }
     }
     return first;
+  }
+
+  /// A node that makes NaN or Inf of its data is like nothing, and so is never tied. Returns
+  /// the first, unless the reference has such values too or `finding` says more.
+  std::optional<NodeId> first_spoilt(const std::optional<Finding>& finding) {
+    const auto is_tied = [&](NodeId input) { return ties_.of(input) != nullptr; };
+    const auto holds_data = [&](NodeId input) {
+      return candidate_[input].is_float() && candidate_.summary(input).std > 0;
+    };
+    const auto qualifies = [&](NodeId id) {
+      if (!inquiry_.is_compared(id) || is_tied(id) || !is_spoilt(candidate_, id)) return false;
+      if (!candidate_.has_edges()) return !is_all_mask(candidate_.summary(id));
+      return is_open(id) && std::ranges::any_of(candidate_[id].inputs, holds_data) &&
+             !feeds_tie(id);
+    };
+    NodeId id = 0;
+    while (id < candidate_.size() && !qualifies(id)) ++id;
+    if (id == candidate_.size() || inquiry_.partners.is_same_program) return std::nullopt;
+    for (NodeId other = 0; other < reference_.size(); ++other) {
+      if (is_spoilt(reference_, other) && !is_all_mask(reference_.summary(other)))
+        return std::nullopt;
+    }
+    if (!finding || id < finding->node) return id;
+    // A product stays a suspect for as long as its bias has not been added.
+    const std::vector<NodeId>& inputs = candidate_[id].inputs;
+    const bool adds_bad_bias =
+        candidate_[id].stem == "add" && std::ranges::count(inputs, finding->node) > 0 &&
+        std::ranges::any_of(inputs,
+                            [&](NodeId x) { return !is_tied(x) && is_spoilt(candidate_, x); });
+    return adds_bad_bias ? std::optional(id) : std::nullopt;
   }
 
   /// The untied nodes before this one that nothing vouches for, if the candidate computes them.
@@ -372,6 +410,16 @@ void name_culprit(Inquiry& inquiry, Diff& diff) {
     return;
   }
   if (mismatch) diff.notes.push_back(mismatch->explanation + "; the rest is taken to be padding");
+  if (const auto spoilt = search.first_spoilt(finding)) {
+    const Summary& values = inquiry.candidate.summary(*spoilt);
+    diff.first = {
+        .candidate = side_of(inquiry.candidate[*spoilt].item),
+        .status = Status::diverged,
+        .paired_by = "value",
+        .explanation = fmt::format("NaN or Inf in {} of {} elements, and none in the reference",
+                                   values.non_finite(), values.count)};
+    return;
+  }
   if (!finding) return;
 
   const auto [node, witness] = *finding;

@@ -44,7 +44,9 @@ StoredCheck check_stored(const Tensor& reference, const Tensor& candidate, doubl
     // Quantising shrinks a weight by the square of its error at most. Any other scale is a fault.
     const double drift = 2 * error * error + epsilon / 8;
     const Summary values = summarize(reference.view());
+    constexpr double least_cosine = 0.5;  // Signs alone keep 0.8.
     check.passes =
+        check.difference.cosine > least_cosine &&
         std::abs(best_scale(reference, candidate) - 1) <=
             std::min(drift, 2 * epsilon * epsilon + epsilon / 4) &&
         !has_wrong_row(reference, candidate, epsilon, std::hypot(values.mean, values.std));
