@@ -6,7 +6,7 @@
 #include "scratch_folder.h"
 #include "source/trace.h"
 #include "source/trace_folder.h"
-#include "tensorblame/recorder.h"
+#include "tensorblame/record.h"
 #include "tensorblame/tensorblame.h"
 
 using namespace tensorblame;
@@ -118,4 +118,22 @@ TEST_CASE("a gradient belongs to one tensor") {
   Tensor::enable_gradients(true);
   Tensor::clear_all_gradients();
   CHECK_FALSE(tensor.gradient());
+}
+
+TEST_CASE_FIXTURE(ScratchFolder, "two scopes record at once, each with its own settings") {
+  const auto ops_in = [](const char* folder) {
+    int count = 0;
+    for (const auto& stream : Trace::open(folder).streams)
+      stream->for_each_op({.tensor = [&](const StoredTensor&) { ++count; }});
+    return count;
+  };
+  ScopedRecording whole("whole", {.rules = {"x if max > 48"}});
+  ScopedRecording tail("tail", {.last = 10});
+  Debugger debugger;
+  for (int i = 0; i < 50; ++i) debugger.record("x", std::array{1.0F * i, 1.0F});
+  whole.flush();
+  CHECK(ops_in("whole") == 50);
+  CHECK(std::pair(tail.finish(), whole.finish()) == std::pair(0, 1));
+  CHECK(ops_in("tail") == 10);
+  CHECK_THROWS_AS(ScopedRecording("whole"), Error);
 }
