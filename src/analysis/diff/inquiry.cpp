@@ -310,10 +310,31 @@ NodeSet Inquiry::earlier_steps(NodeId ours, NodeId theirs, const Ancestry& ances
   return steps;
 }
 
+/// Once the two runs have drifted apart, the reference's own values are a poor guide. These are
+/// what its next ops come to on the candidate's inputs.
+std::map<NodeId, Tensor> Inquiry::replays_for(NodeId id, const Ancestry& ancestry,
+                                              const std::vector<NodeId>& neighbourhood) {
+  std::map<NodeId, Tensor> replayed;
+  const bool has_drifted = std::ranges::any_of(
+      ancestry.frontier, [&](NodeId input) { return ties.of(input)->judgement.total > drift; });
+  if (!has_drifted || !candidate.has_edges()) return replayed;
+  for (const NodeId other : neighbourhood) {
+    const Node& node = reference[other];
+    if (replayed.size() == most_replayed) break;
+    if (!is_float(node.item.dtype) ||
+        !matcher.may_match(node.item.shape, candidate[id].item.shape) ||
+        (ties.to(other).empty() && covered_in_reference[other] && node.size == candidate[id].size))
+      continue;
+    if (auto values = judge.replayed(other, id, earlier_steps(other, id, ancestry)))
+      replayed.emplace(other, std::move(*values));
+  }
+  return replayed;
+}
+
 void Inquiry::tie_by_value(NodeId id) {
   const Ancestry ancestry = ties.ancestry(id);
   const std::vector<NodeId> neighbourhood = ties.neighbourhood(ancestry);
-  std::vector<NodeId> among = neighbourhood;
+  std::vector<NodeId> among;
   std::map<NodeId, Tensor> replayed;
   std::optional<std::pair<Tie, NodeSet>> closest;
   double nearest = 1;
@@ -353,25 +374,14 @@ void Inquiry::tie_by_value(NodeId id) {
     return false;
   };
 
-  // Once the two runs have drifted apart, the reference's own values are a poor guide.
-  const bool has_drifted = std::ranges::any_of(
-      ancestry.frontier, [&](NodeId input) { return ties.of(input)->judgement.total > drift; });
-  if (has_drifted && candidate.has_edges()) {
-    for (const NodeId other : neighbourhood) {
-      if (replayed.size() == most_replayed ||
-          !matcher.may_match(reference[other].item.shape, candidate[id].item.shape))
-        continue;
-      if (ties.to(other).empty() && covered_in_reference[other] &&
-          reference[other].size == candidate[id].size)
-        continue;
-      if (auto values = is_float(reference[other].item.dtype)
-                            ? judge.replayed(other, id, earlier_steps(other, id, ancestry))
-                            : std::nullopt)
-        replayed.emplace(other, std::move(*values));
-    }
-    std::ranges::stable_partition(among, [&](NodeId other) { return replayed.contains(other); });
-    if (!replayed.empty()) among.resize(replayed.size());
-  }
+  const auto start_search = [&] {
+    replayed = replays_for(id, ancestry, neighbourhood);
+    among = neighbourhood;
+    if (!replayed.empty())
+      std::erase_if(among, [&](NodeId other) { return !replayed.contains(other); });
+  };
+
+  start_search();
   using enum Matcher::Effort;
   if (attempt(axes) || attempt(orders)) return;
   if (!replayed.empty() && !closest) {
@@ -381,8 +391,10 @@ void Inquiry::tie_by_value(NodeId id) {
     if (attempt(axes)) return;
     among = nearer;
   }
-  if (candidate.reads_weight(id) && learn_orders(ancestry, neighbourhood) && attempt(orders))
-    return;
+  if (candidate.reads_weight(id) && learn_orders(ancestry, neighbourhood)) {
+    start_search();  // The replays had taken the weight in a wrong order.
+    if (attempt(orders)) return;
+  }
   if (auto tie = !closest || closest->first.judgement.own > largest_rounding
                      ? tie_by_weight(id, neighbourhood)
                      : std::nullopt;

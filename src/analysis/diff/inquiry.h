@@ -41,6 +41,8 @@ struct Inquiry {
   void tie_to_partner(NodeId id, const Partner& partner);
   std::optional<Judgement> judge_changed_input(NodeId ours, NodeId theirs);
   NodeSet earlier_steps(NodeId ours, NodeId theirs, const Ancestry& ancestry) const;
+  std::map<NodeId, Tensor> replays_for(NodeId id, const Ancestry& ancestry,
+                                       const std::vector<NodeId>& neighbourhood);
   void tie_by_value(NodeId id);
   std::vector<NodeSet> second_chances(const Tie& tie, const Ancestry& ancestry) const;
   bool learn_orders(const Ancestry& ancestry, const std::vector<NodeId>& neighbourhood);
