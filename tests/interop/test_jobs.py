@@ -66,3 +66,12 @@ def test_flan_t5_is_foreseen_to_overflow_float16(user):
     assert user.run(source).returncode == 0
     assert user.why()["unobserved"] == []
     assert user.json("check")["casts"][0]["tensor"].endswith(".layer.1.DenseReluDense.wo")
+
+
+def test_whisper_against_its_onnx_export(user):
+    result = user.call(sys.executable, PROGRAMS / "port" / "whisper_onnx.py")
+    assert result.returncode == 0, result.stderr
+    assert user.json("diff", "ref", "good")["verdict"] == "noise"
+    assert (
+        user.json("diff", "ref", "bad")["first"]["candidate"]["name"] == result.stdout.split()[-1]
+    )
