@@ -7,5 +7,5 @@ trap 'rm -r "$work"' EXIT
 cd "$work"
 tensorblame run -o demo -- python "$docs/../examples/train.py" || test $? -eq 1
 tensorblame view demo --html demo.html
-chromium --headless --no-sandbox --hide-scrollbars --window-size=1280,550 --force-device-scale-factor=1.5 \
+chromium --headless --no-sandbox --hide-scrollbars --window-size=1280,530 --force-device-scale-factor=1.5 \
   --virtual-time-budget=2000 --screenshot="$docs/viewer.png" demo.html

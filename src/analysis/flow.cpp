@@ -25,6 +25,7 @@ FlowBuilder::Known& FlowBuilder::known(const Item& item) {
       layer_numbers_.try_emplace({item.rank, layer}, layers_.size());
   if (is_new_layer) layers_.push_back({layer, item.rank});
   updates_.resize(layers_.size());
+  points_.resize(layers_.size());
   // Weights are first seen as their modules are, which is breadth first.
   if (item.role == Role::gradient) order_.try_emplace(layer, order_.size() + 1);
   tensor->second.layer = number->second;
@@ -37,7 +38,7 @@ void FlowBuilder::add(Item& item) {
       !(is_gradient || item.role == Role::weight))
     return;
   Known& tensor = known(item);
-  const auto point_at = [&steps = layers_[tensor.layer].steps](std::int64_t step) -> FlowPoint& {
+  const auto point_at = [&steps = points_[tensor.layer]](std::int64_t step) -> FlowPoint& {
     return steps.try_emplace(steps.end(), step)->second;
   };
   const Summary& summary = item.summarize();
@@ -63,6 +64,8 @@ void FlowBuilder::add(Item& item) {
 }
 
 std::vector<LayerFlow> FlowBuilder::finish() {
+  for (std::size_t i = 0; i < layers_.size(); ++i)
+    layers_[i].steps.assign(points_[i].begin(), points_[i].end());
   std::erase_if(layers_, [](const LayerFlow& layer) { return layer.steps.empty(); });
   std::ranges::stable_sort(
       layers_, {}, [&](const LayerFlow& flow) { return std::pair(flow.rank, order_[flow.layer]); });

@@ -21,7 +21,7 @@ struct FlowPoint {
 struct LayerFlow {
   std::string layer;
   std::int64_t rank = -1;
-  std::map<std::int64_t, FlowPoint> steps;
+  std::vector<std::pair<std::int64_t, FlowPoint>> steps;  ///< In order.
 };
 
 /// An op's module, or else its line. For a parameter or its gradient, the module that holds it.
@@ -50,6 +50,7 @@ class FlowBuilder {
 
   std::vector<LayerFlow> layers_;
   std::vector<Update> updates_;
+  std::vector<std::map<std::int64_t, FlowPoint>> points_;  ///< Of each layer, by step.
   std::map<std::pair<std::int64_t, std::string>, std::size_t> layer_numbers_;
   std::map<std::int64_t, std::unordered_map<std::string, Known>> tensors_;
   std::map<std::string, std::size_t> order_;

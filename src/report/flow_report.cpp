@@ -27,7 +27,10 @@ std::string flow_text(std::span<const LayerFlow> layers) {
     auto& row = rows.emplace_back(
         1, printable(layer.layer) + (layer.rank >= 0 ? fmt::format(" (rank {})", layer.rank) : ""));
     for (const std::int64_t step : steps) {
-      const FlowPoint point = layer.steps.contains(step) ? layer.steps.at(step) : FlowPoint{};
+      const auto found =
+          std::ranges::lower_bound(layer.steps, step, {}, [](auto& x) { return x.first; });
+      const FlowPoint point =
+          found != layer.steps.end() && found->first == step ? found->second : FlowPoint{};
       row.push_back(number(point.gradient_norm) + " / " + number(point.update_ratio));
     }
   }

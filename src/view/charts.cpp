@@ -1,7 +1,7 @@
 #include "view/charts.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "report/columns.h"
 
@@ -20,11 +20,15 @@ using Samples =
 class StepBins {
  public:
   StepBins(const Samples& samples, std::size_t most) {
-    std::unordered_set<std::int64_t> seen;
-    samples([&, last = INT64_MIN](std::size_t, std::int64_t step, double, unsigned) mutable {
-      if (std::exchange(last, step) != step) seen.insert(step);
+    std::vector<std::int64_t> steps;
+    std::unordered_map<std::int64_t, std::size_t> positions;
+    // Each rank or layer goes through the same steps, so few have to be looked up.
+    samples([&, at = std::size_t{0}](std::size_t, std::int64_t step, double, unsigned) mutable {
+      if (at < steps.size() && steps[at] == step) return;
+      if (++at < steps.size() && steps[at] == step) return;
+      at = positions.try_emplace(step, steps.size()).first->second;
+      if (at == steps.size()) steps.push_back(step);
     });
-    std::vector<std::int64_t> steps(seen.begin(), seen.end());
     std::ranges::sort(steps);
     const std::size_t bins = std::min(steps.size(), most);
     for (std::size_t bin = 0; bin < bins; ++bin) {

@@ -2,6 +2,7 @@
 #include "kernels/cpu/kinds.h"
 
 #include <algorithm>
+#include <span>
 
 #include "kernels/cpu/scan.h"
 #include "kernels/cpu/target.h"
@@ -18,44 +19,55 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::size_t block_bytes = 8192;
+constexpr std::size_t prefetch_bytes = 4096;
 
 template <class Tag, class Visit>
-HWY_INLINE void for_each_vector(Tag tag, const std::byte* data, std::size_t size, Visit visit) {
+HWY_INLINE void for_each_vector(Tag tag, std::span<const std::byte> block, Visit visit) {
   constexpr hn::Repartition<std::uint8_t, Tag> byte_tag;
   constexpr std::size_t width = hn::MaxLanes(byte_tag);
-  const auto* bytes = reinterpret_cast<const std::uint8_t*>(data);
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(block.data());
+  std::size_t size = block.size();
 #pragma GCC unroll 4
   for (; size >= width; size -= width, bytes += width) {
-    __builtin_prefetch(bytes + 2048);
+    __builtin_prefetch(bytes + prefetch_bytes);
     visit(hn::BitCast(tag, hn::LoadU(byte_tag, bytes)));
   }
   if (size > 0) visit(hn::BitCast(tag, hn::LoadN(byte_tag, bytes, size)));
 }
 
+/// As signed integers the positive floats are the highest, and as unsigned ones the negative.
+/// Either way infinity is above all finite numbers, and NaN above that.
+template <class Tag>
+HWY_INLINE Kinds kinds_of_one_sign(Tag tag, hn::Vec<Tag> highest, hn::Vec<Tag> infinity, Kind kind,
+                                   std::span<const std::byte> block) {
+  const Kinds seen = hn::AllFalse(tag, hn::Eq(highest, infinity)) ? 0 : Kinds{kind};
+  if (hn::AllFalse(tag, hn::Gt(highest, infinity))) return seen;
+  // The NaN may hide an infinity.
+  auto found = hn::MaskFalse(tag);
+  for_each_vector(tag, block,
+                  [&](auto bits) HWY_ATTR { found = hn::Or(found, hn::Eq(bits, infinity)); });
+  return kind_nan | (hn::AllFalse(tag, found) ? 0 : Kinds{kind});
+}
+
 template <class Bits>
 HWY_NOINLINE Kinds kinds_of_bits(const std::byte* data, std::int64_t count, Bits infinity) {
   constexpr hn::ScalableTag<Bits> tag;
-  const auto sign = hn::Set(tag, hwy::LimitsMin<Bits>());
-  const auto limit = hn::Set(tag, infinity);
+  constexpr hn::RebindToUnsigned<decltype(tag)> unsigned_tag;
+  const auto pos_inf = hn::Set(tag, infinity);
+  const auto neg_inf =
+      hn::BitCast(unsigned_tag, hn::Or(pos_inf, hn::Set(tag, hwy::LimitsMin<Bits>())));
   Kinds kinds = 0;
-  for (std::size_t left = count * sizeof(Bits); left > 0;) {
-    const std::size_t size = std::min(left, block_bytes);
-    auto largest = hn::Zero(tag);
-    for_each_vector(tag, data, size, [&](auto bits) HWY_ATTR {
-      largest = hn::Max(largest, hn::AndNot(sign, bits));
+  for (std::span rest(data, count * sizeof(Bits)); !rest.empty();) {
+    const auto block = rest.first(std::min(rest.size(), block_bytes));
+    rest = rest.subspan(block.size());
+    auto positive = hn::Zero(tag);
+    auto negative = hn::Zero(unsigned_tag);
+    for_each_vector(tag, block, [&](auto bits) HWY_ATTR {
+      positive = hn::Max(positive, bits);
+      negative = hn::Max(negative, hn::BitCast(unsigned_tag, bits));
     });
-    if (!hn::AllFalse(tag, hn::Gt(largest, limit))) kinds |= kind_nan;
-    // A bad block is still in the cache, to be searched for each infinity not yet seen.
-    for (const Kind kind : {kind_pos_inf, kind_neg_inf}) {
-      if ((kinds & kind) != 0 || hn::AllTrue(tag, hn::Lt(largest, limit))) continue;
-      const auto wanted = kind == kind_pos_inf ? limit : hn::Or(limit, sign);
-      auto found = hn::MaskFalse(tag);
-      for_each_vector(tag, data, size,
-                      [&](auto bits) HWY_ATTR { found = hn::Or(found, hn::Eq(bits, wanted)); });
-      if (!hn::AllFalse(tag, found)) kinds |= kind;
-    }
-    data += size;
-    left -= size;
+    kinds |= kinds_of_one_sign(tag, positive, pos_inf, kind_pos_inf, block) |
+             kinds_of_one_sign(unsigned_tag, negative, neg_inf, kind_neg_inf, block);
   }
   return kinds;
 }
