@@ -48,6 +48,14 @@ target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-ma
 file(GLOB_RECURSE vectorised_sources src/kernels/*.cpp)
 set_source_files_properties(${vectorised_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
+# Not in the plain build, whose commands clang-tidy reads, and where a missing include should show.
+if(TENSORBLAME_SANITIZE)
+  target_precompile_headers(tensorblame_core PRIVATE <algorithm> <chrono> <cmath> <complex> <deque>
+    <filesystem> <functional> <map> <memory> <mutex> <optional> <ranges> <set> <span> <thread>
+    <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+  set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
 add_library(tensorblame SHARED)
 target_link_libraries(tensorblame PRIVATE tensorblame_core)
 target_link_options(tensorblame PRIVATE

@@ -25,7 +25,8 @@ class StepBins {
     // Each rank or layer goes through the same steps, so few have to be looked up.
     samples([&, at = std::size_t{0}](std::size_t, std::int64_t step, double, unsigned) mutable {
       if (at < steps.size() && steps[at] == step) return;
-      if (++at < steps.size() && steps[at] == step) return;
+      ++at;
+      if (at < steps.size() && steps[at] == step) return;
       at = positions.try_emplace(step, steps.size()).first->second;
       if (at == steps.size()) steps.push_back(step);
     });

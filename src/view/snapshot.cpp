@@ -17,7 +17,7 @@ constexpr std::size_t most_embedded_curves = 16;
 constexpr std::size_t most_curve_names = 2000;
 constexpr std::size_t most_hits = 200;
 
-struct Stopped {};
+struct Stopped : std::exception {};
 
 /// Passes a source through `tap` on its way to whoever iterates it, so that one pass serves both.
 class Tapped : public Source {

@@ -94,7 +94,8 @@ TEST_CASE("compare misses no pair, whatever whole blocks of either side are fill
   constexpr std::size_t count = 4200;
   for (const DType dtype : {float64, float32, float16, bfloat16, float8_e5m2}) {
     std::vector<Tensor> fills;
-    for (const double scale : {0.0, 1e-300, 1e-42, 1e-7, 1.0, 1e4, 5e37, 1e300, inf, inf - inf}) {
+    for (const double scale :
+         {0.0, 1e-300, 1e-42, 1e-7, 1.0, 1e4, 5e37, 1e300, inf, std::nan("")}) {
       auto values = normal_values(count, 1, fills.size());
       for (std::size_t i = 0; i < count; ++i) values[i] = i < 4096 ? values[i] * scale : 1;
       fills.push_back(tensor_of(values, dtype));
