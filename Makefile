@@ -15,20 +15,22 @@ build_sanitized = $(BIN)/$(CONFIGURE) -B build/$1 -DTENSORBLAME_SANITIZE=$2 --lo
 .NOTPARALLEL:
 
 # Finding the fault is status 1, and here that is success.
-demo: .venv/demo.installed
-	@$(MAKE) --no-print-directory --silent install
+demo: install
+	@echo "==> Running examples/train.py, which has a bug"
 	cd examples && $(BIN)/tensorblame run -- python train.py; test $$? -eq 1
 
 test: .venv/test.installed test-cpp test-sanitizers test-python
 
 .venv/%.installed: requirements/%.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r $<
-	touch $@
+	@echo "==> Installing the packages of $< into .venv. With PyTorch, that is some gigabytes and minutes"
+	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python cmake/pip_progress.py -r $<
+	@touch $@
 .PRECIOUS: .venv/%.installed
 
 install: .venv/demo.installed
-	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=build/dev \
+	@echo "==> Building tensorblame. The first time, that takes about five minutes on two cores"
+	@$(BIN)/python cmake/pip_progress.py --no-build-isolation --no-deps -Cbuild-dir=build/dev \
 	  -Ccmake.define.TENSORBLAME_DEVELOPER=ON -Ccmake.define.TENSORBLAME_CUDA=$(CUDA) -Cinstall.strip=false .
 
 test-cpp: install
