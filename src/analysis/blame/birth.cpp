@@ -45,7 +45,9 @@ Cause classify(const Op& op, const Operand& output, const Hop& hop) {
 bool has_pole(std::string_view stem, const Hop& hop) {
   if (is_one_of(stem,
                 "log log2 log10 log1p xlogy xlog1py logit atanh erfinv ndtri lgamma digamma "
-                "polygamma slogdet logdet ctc_loss")) {
+                "polygamma slogdet logdet ctc_loss entr mvlgamma zeta bessel_y0 bessel_y1 "
+                "modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 "
+                "scaled_modified_bessel_k1")) {
     return true;
   }
   if (hop.readings.empty()) return is_one_of(stem, "div realdiv reciprocal rsqrt");

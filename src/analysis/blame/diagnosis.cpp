@@ -33,6 +33,11 @@ constexpr std::array poles{
          "clamp the argument to just inside them"},
     Lore{"lgamma digamma polygamma", "{0} has a pole at 0 and at each negative integer",
          "keep the argument above 0, with softplus and an epsilon"},
+    Lore{"mvlgamma zeta", "{0} has a pole at this argument", "keep the argument inside its domain"},
+    Lore{"entr", "entr of a negative number is -Inf", "clamp the argument at 0"},
+    Lore{"bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 "
+         "scaled_modified_bessel_k1",
+         "{0} has a pole at 0", "clamp the argument above 0"},
     Lore{"slogdet logdet", "the matrix is singular, so its log-determinant is -Inf",
          "add a small multiple of the identity"},
     Lore{"ctc_loss", "no alignment exists: a target is too long for its input, so the loss is +Inf",

@@ -69,7 +69,12 @@ constexpr std::string_view ops_with_scratch =
 // Any other op that fails has some other reason, such as a wrong shape.
 constexpr std::string_view ops_that_reject =
     "multinomial bernoulli poisson normal binary_cross_entropy histc histogram cholesky svd "
-    "eig eigh eigvals pinv lstsq";
+    "eig eigh eigvals pinv lstsq histogramdd_bin_edges histogramdd_from_bin_cts cholesky_ex "
+    "matrix_sqrth polar";
+
+constexpr std::string_view ops_that_give_indices = "to_copy copy bucketize searchsorted";
+constexpr std::string_view ops_that_give_a_status =
+    "cholesky_ex inv_ex solve_ex lu_factor_ex ldl_factor_ex";
 
 }  // namespace
 
@@ -108,6 +113,8 @@ const OpType* op_type(std::string_view name, OpHint hint) {
   }
   type->later_outputs_are_scratch = is_one_of(type->stem, ops_with_scratch);
   type->rejects_non_finite = is_one_of(type->stem, ops_that_reject);
+  if (is_one_of(type->stem, ops_that_give_indices)) type->conversion = Conversion::index;
+  if (is_one_of(type->stem, ops_that_give_a_status)) type->conversion = Conversion::status;
   return type;
 }
 

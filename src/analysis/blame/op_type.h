@@ -33,6 +33,13 @@ enum class Effect : std::uint8_t {
   opaque,
 };
 
+/// How an op turns floats into integers, after which a NaN among them is no longer to be seen.
+enum class Conversion : std::uint8_t {
+  none,
+  index,   ///< Its output may serve as an index.
+  status,  ///< Its last output is an error code, and 0 for success.
+};
+
 struct OpType {
   const Name* name;
   std::string stem;
@@ -40,6 +47,7 @@ struct OpType {
   Effect effect;
   bool later_outputs_are_scratch = false;
   bool rejects_non_finite = false;
+  Conversion conversion = Conversion::none;
 };
 
 /// An op's name without its namespace, case and decoration: "aten::_foreach_div_" gives "div".

@@ -39,6 +39,7 @@ bool counts_at(const Link& link, const Harm& harm) {
   const bool trains = result == Result::loss || result == Result::gradient;
   switch (link.origin->cause) {
     case Cause::deliberate:
+      if (result == Result::failure) return true;
       if (harm.kind != kind_nan) return trains;
       return leaves ? link.accumulated : trains || link.computed;
     case Cause::unwritten:
@@ -91,6 +92,8 @@ void Tracker::observe(const Op& op) {
   if (result != Result::none && (reads_taint || result == Result::host)) {
     for (const Operand& input : op.inputs) reach(op, input, result, op.type->name);
   }
+  if (op.failed || effect == Effect::exports) check_refusal(op);
+  if (reads_taint) refusals_.note_conversion(op);
   if (reads_taint && effect == Effect::unscales) check_loss_scale(op);
   if (reads_taint && op.shipment != nullptr)
     dispatch(op, [&](const Link& link, const Handoff& handoff) { listener_.sent(link, handoff); });
@@ -106,6 +109,20 @@ void Tracker::observe(const Op& op) {
       const bool inherits = reads_decision || !can_be_non_finite(output.view.dtype);
       output.buffer->decided_by = inherits ? decision : nullptr;
     }
+  }
+}
+
+/// An op has failed, or has read a value out for a check that may fail next, as `one_hot` does.
+void Tracker::check_refusal(const Op& op) {
+  const auto culprit = refusals_.culprit_among_inputs(op);
+  if (!culprit || culprit->lineage->origin->reached) return;
+  Harm harm{Result::failure, culprit->kind, nullptr, nullptr, op.place, op.step};
+  if (op.failed) {
+    harm.by = culprit->is_status ? culprit->converted_by : op.type->name;
+    note_birth(op, culprit->lineage, false);
+    judge(culprit->lineage, harm);
+  } else {
+    last_test_ = {culprit->lineage, harm, op.index};
   }
 }
 

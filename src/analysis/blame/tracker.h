@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "analysis/blame/attribution.h"
+#include "analysis/blame/refusals.h"
 
 namespace tensorblame {
 
@@ -58,6 +59,7 @@ class Tracker {
     last_test_ = {};
     skips_ = {};
     refused_losses_ = {};
+    refusals_ = {};
     gradients_are_scaled_ = bad_update_ = has_skipped_ = has_spoilt_training_ = false;
   }
 
@@ -73,6 +75,7 @@ class Tracker {
   }
   void note_absorption(const Op& op);
   Lineage decision_in(const Op& op);
+  void check_refusal(const Op& op);
   void check_saturation(const Op& op);
   void check_loss_scale(const Op& op);
   std::vector<Strand> explain(const Op& op, const Operand& output);
@@ -98,6 +101,7 @@ class Tracker {
 
   Listener& listener_;
   RefusedLosses refused_losses_;
+  Refusals refusals_;
   Test last_test_;
   Skips skips_;
   Lineage escaped_nan_;  ///< The first harmful NaN that left for the host, and may come back.
