@@ -49,7 +49,7 @@ bool guarded(Body body) {
   try {
     return body();
   } catch (const std::exception& error) {
-    recorder::note_unobserved(intern(error.what()), nullptr);
+    recorder::note_unobserved(intern(error.what()), nullptr, Missed::op);
     return false;
   }
 }

@@ -38,6 +38,13 @@ enum class Result : std::uint8_t {
   dump,      ///< It is in another tool's dump, where nothing more reads it.
 };
 
+/// How much went unseen, which decides whether a run can still be called clean.
+enum class Missed : std::uint8_t {
+  detail,  ///< Part of something that was otherwise checked, or that was left out on request.
+  op,      ///< One op. The run is clean only if more ops were recorded than missed.
+  work,    ///< What a device or a runtime was asked to compute. The run is never clean.
+};
+
 class Taint;
 struct Link;
 struct KeptBuffer;

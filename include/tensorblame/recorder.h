@@ -125,6 +125,7 @@ void drain();
 /// Whether a view on a GPU can be read now: not with no driver, nor while its stream is captured
 /// into a graph. If not, it returns what to note as unobserved.
 const Name* device_obstacle(const View& view);
+inline constexpr std::string_view captured_ops = "ops that are captured into a CUDA graph";
 
 /// Records a tensor under a name of its own, and checks the rules on it. `op` made it, if known.
 /// With a summary, the view may have no data.
@@ -163,7 +164,7 @@ void declare_replica(Buffer& buffer, std::int32_t lowest_rank);
 void label(Buffer& buffer, Role role, const Name* name);
 
 /// `what` completes "not observed: ".
-void note_unobserved(const Name* what, const Site* site);
+void note_unobserved(const Name* what, const Site* site, Missed missed = Missed::detail);
 
 /// Says that the program counts steps, even if it does not live to complete one.
 void expect_steps();

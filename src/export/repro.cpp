@@ -28,6 +28,16 @@ std::string_view identifier(std::string_view text) {
   return text;
 }
 
+/// Ops take text only to choose a mode. One that takes any other, such as a file's name, does more
+/// than compute.
+std::string python_mode(std::string_view argument, std::string_view text) {
+  if (!is_one_of(argument,
+                 "approximate driver interpolation mode norm ord p padding reduce rounding_mode "
+                 "side UPLO"))
+    reject_call();
+  return fmt::format("{:?}", text);
+}
+
 std::string python_number(double value) {
   if (!std::isfinite(value)) return fmt::format("float(\"{}\")", value);
   const std::string digits = fmt::to_string(value);
@@ -38,6 +48,7 @@ class Script {
  public:
   explicit Script(const Entry& fault)
       : evidence_(*fault.evidence),
+        culprit_(text_of(fault.finding.birth().op)),
         dtype_(fault.finding.birth().dtype),
         store_(std::make_shared<ValueReader>(fault.stream->folder)) {}
 
@@ -49,7 +60,8 @@ class Script {
     call.Parse<rapidjson::kParseIterativeFlag | rapidjson::kParseNanAndInfFlag |
                rapidjson::kParseFullPrecisionFlag>(evidence_.call);
     const std::string_view op = call.HasParseError() ? "" : json_text(json_member(call, "op"));
-    if (!op.starts_with("aten::") || !json_member(call, "arguments").IsObject()) reject_call();
+    if (op != culprit_ || !op.starts_with("aten::") || !json_member(call, "arguments").IsObject())
+      reject_call();
     std::vector<std::string> arguments;
     for (const auto& [key, value] : call["arguments"].GetObject()) {
       const std::string_view name = identifier(json_text(key));
@@ -72,7 +84,7 @@ class Script {
     if (value.IsBool()) return value.GetBool() ? "True" : "False";
     if (value.IsInt64()) return std::to_string(value.GetInt64());
     if (value.IsNumber()) return python_number(value.GetDouble());
-    if (value.IsString()) return fmt::format("{:?}", json_text(value));
+    if (value.IsString()) return python_mode(argument, json_text(value));
     if (depth > 3) reject_call();
     if (value.IsArray()) {
       std::vector<std::string> elements;
@@ -90,7 +102,7 @@ class Script {
   std::string declare(std::string_view argument, const KeptTensor& kept) {
     std::string variable(argument);
     if (std::ranges::count(variables_, variable) > 0 ||
-        is_one_of(variable, "torch load result data"))
+        is_one_of(variable, "torch Path data result float int isinstance list print sum tuple"))
       variable += fmt::format("_{}", variables_.size());
     inputs += fmt::format("{} = {}\n", variable, tensor(kept));
     return variables_.emplace_back(variable);
@@ -122,10 +134,15 @@ class Script {
   }
 
   const Evidence& evidence_;
+  std::string_view culprit_;
   DType dtype_;
   std::shared_ptr<ValueReader> store_;
   std::vector<std::string> variables_;
 };
+
+/// Python looks for the file's encoding in its first two lines, and another encoding could turn an
+/// escape in a comment into a line break. So no text of the trace goes there.
+constexpr std::string_view first_lines = "# Written by `tensorblame why --repro`.\n#\n";
 
 constexpr std::string_view read_data =
     "data = bytearray(Path(__file__ + \".inputs\").read_bytes())\n";
@@ -151,9 +168,9 @@ void write_repro(const Verdict& verdict, const std::filesystem::path& script) {
   Script parts(fault);
   const std::string call = parts.call();
   const std::string text = fmt::format(
-      "# Written by `tensorblame why --repro`, for the fault at {}:\n# {}\n{}{}import "
-      "torch\n\n{}{}\n{}{}",
-      format_place(fault.finding.birth().place, fault.directory), headline(fault),
+      "{}# {}: {}\n{}{}import torch\n\n{}{}\n{}{}", first_lines,
+      printable(format_place(fault.finding.birth().place, fault.directory)),
+      printable(headline(fault)),
       fault.evidence->is_narrowed
           ? "# The inputs are cut down to what the first bad element was computed from.\n"
           : "",

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <xxhash.h>
 
 #include <cctype>
 
@@ -15,33 +16,33 @@
 namespace tensorblame {
 namespace {
 
-/// The nodes of a job differ in their number at most.
-std::string without_digits(const std::vector<std::string>& command) {
+/// A command may hold tokens and passwords, and a trace gets shared. Joining a run needs only to
+/// tell whether two commands are the same, so a short digest is all that is stored. It leaves out
+/// the digits, since the nodes of a job differ in their number.
+std::string digest_of(const std::vector<std::string>& command) {
   std::string text = fmt::format("{}", fmt::join(command, " "));
   std::erase_if(text, [](unsigned char c) { return std::isdigit(c) != 0; });
-  return text;
+  return fmt::format("{:06x}", XXH3_64bits(text.data(), text.size()) >> 40);
 }
 
-bool launches_ranks(const Start& start) {
-  return start.rank >= 0 || std::ranges::any_of(start.command, [](const std::string& word) {
-           return word.find("torchrun") != std::string::npos ||
-                  is_one_of(std::filesystem::path(word).filename().string(),
-                            "torch.distributed.run torch.distributed.launch accelerate deepspeed");
-         });
+bool is_launcher_of_ranks(const std::vector<std::string>& command) {
+  return std::ranges::any_of(command, [](const std::string& word) {
+    return word.find("torchrun") != std::string::npos ||
+           is_one_of(std::filesystem::path(word).filename().string(),
+                     "torch.distributed.run torch.distributed.launch accelerate deepspeed");
+  });
 }
 
 /// A second run into the same folder is a mistake, unless it is another node or a requeued job.
-bool is_same_job(const Start& ours, const std::filesystem::path& trace) {
+bool is_same_job(const Start& ours, bool has_ranks, const std::filesystem::path& trace) {
   const auto launches = read_launches(trace);
   const auto is_starting = [](const auto& launch) { return launch->start.time == 0; };
-  if (std::ranges::all_of(launches, is_starting)) return launches_ranks(ours);
+  if (std::ranges::all_of(launches, is_starting)) return has_ranks;
   const bool is_requeued = std::getenv("SLURM_RESTART_COUNT") != nullptr;
   return std::ranges::any_of(launches, [&](const auto& launch) {
     const Start& theirs = launch->start;
-    const bool is_beside =
-        theirs.host != host_name() ? !launch->end : launch->running && launches_ranks(ours);
-    return without_digits(theirs.command) == without_digits(ours.command) &&
-           (is_beside || is_requeued);
+    const bool is_beside = theirs.host != host_name() ? !launch->end : launch->running && has_ranks;
+    return theirs.command == ours.command && (is_beside || is_requeued);
   });
 }
 
@@ -58,39 +59,66 @@ void check_settings(const recorder::Settings& settings) {
 
 }  // namespace
 
+void throw_cannot_start(const Error& cause) {
+  throw Error(fmt::format(
+      "{}. Name a folder for the trace that can be written and has room, with -o DIR (the first "
+      "argument in Python)",
+      cause.what()));
+}
+
 Launch::Launch(const std::optional<std::filesystem::path>& folder, recorder::Settings settings,
-               std::vector<std::string> command, bool appends)
+               const std::vector<std::string>& command, bool appends)
     : settings_(std::move(settings)) {
   check_settings(settings_);
-  // The command is for people to recognise the run by, and must fit one record.
-  constexpr std::size_t most_words = 64;
-  constexpr std::size_t longest_word = 512;
-  command.resize(std::min(command.size(), most_words));
-  for (std::string& word : command) word.resize(std::min(word.size(), longest_word));
+  try {
+    start(folder, command, appends);
+  } catch (const FolderTaken&) {
+    throw;
+  } catch (const Error& error) {
+    abandon();
+    throw_cannot_start(error);
+  }
+}
+
+void Launch::start(const std::optional<std::filesystem::path>& folder,
+                   const std::vector<std::string>& command, bool appends) {
   Start start = job_from_environment();
+  const bool has_ranks = std::exchange(start.rank, -1) >= 0 || is_launcher_of_ranks(command);
   start.launcher = true;
-  start.command = std::move(command);
+  start.command = {digest_of(command)};
   settings_.trace = create_trace_folder(folder, [&](const std::filesystem::path& trace) {
-    return appends || is_same_job(start, trace);
+    return appends || is_same_job(start, has_ranks, trace);
   });
-  std::filesystem::remove(settings_.trace / stop_marker);
-  start.rank = -1;
+  std::error_code ignored;
+  std::filesystem::remove(settings_.trace / stop_marker, ignored);
   writer_.emplace(settings_.trace, start);
   // Stored here too, for the case that no process ever checks them.
   RuleId id = 0;
   for (const std::string& rule : settings_.rules)
     writer_->write(RuleStatus{++id, Rule::parse(rule).text()});
+  earlier_latest_ = set_latest_trace(settings_.trace);
 }
 
 void Launch::abandon() {
-  std::filesystem::remove_all(folder());
+  if (std::error_code ignored; writer_) std::filesystem::remove_all(folder(), ignored);
   writer_.reset();
-  abandon_trace_folder(settings_.trace);
+  if (!settings_.trace.empty()) abandon_trace_folder(settings_.trace);
+  if (earlier_latest_) set_latest_trace(*earlier_latest_);
 }
 
 int Launch::finish(const End& end) {
-  if (writer_) writer_->finish(end);
-  writer_.reset();
+  try {
+    if (writer_) writer_->finish(end);
+    writer_.reset();
+    return print_closing_lines(end);
+  } catch (const std::exception& error) {
+    writer_.reset();
+    write_to_stderr(fmt::format("tensorblame: there is no verdict: {}\n", printable(error.what())));
+    return 2;
+  }
+}
+
+int Launch::print_closing_lines(const End& end) const {
   const Verdict verdict = make_verdict(std::make_shared<Trace>(Trace::open(settings_.trace)));
   std::string text = closing_text(verdict, end.exit_status != 0);
   if (verdict.ops == 0 && verdict.unobserved.empty()) {

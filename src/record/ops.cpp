@@ -164,7 +164,7 @@ void drain() {
 const Name* device_obstacle(const View& view) {
   try {
     if (!cuda::backend().is_capturing(cuda::Stream::of(view))) return nullptr;
-    return intern("ops that are captured into a CUDA graph");
+    return intern(captured_ops);
   } catch (const Error& error) {
     return intern(std::string("tensors on the cuda device: ") + error.what());
   }

@@ -137,9 +137,9 @@ void label(Buffer& buffer, Role role, const Name* name) {
   if (name != nullptr) buffer.name = name;
 }
 
-void note_unobserved(const Name* what, const Site* site) {
+void note_unobserved(const Name* what, const Site* site, Missed missed) {
   const Locked state;
-  for (Recording& recording : state->recordings) recording.note_unobserved(what, site);
+  for (Recording& recording : state->recordings) recording.note_unobserved(what, site, missed);
 }
 
 void expect_steps() {

@@ -161,9 +161,9 @@ void Recording::note_hit(const Hit& hit) {
   if (count == 1 && is_finding(hit)) alarm_ += fmt::format("tensorblame: {}\n", hit.str());
 }
 
-void Recording::note_unobserved(const Name* what, const Site* site) {
+void Recording::note_unobserved(const Name* what, const Site* site, Missed missed) {
   const auto id = static_cast<std::uint32_t>(gaps_.size() + 1);
-  Gap& gap = gaps_.try_emplace(what, Gap{id, what, site}).first->second;
+  Gap& gap = gaps_.try_emplace({what, missed}, Gap{id, what, site, 0, missed}).first->second;
   if (std::has_single_bit(static_cast<std::uint64_t>(++gap.times))) {
     with_writer([&](StreamWriter& writer) { writer.write(gap); });
   }

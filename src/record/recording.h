@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <set>
-#include <unordered_map>
 
 #include "analysis/blame/casebook.h"
 #include "analysis/blame/trends.h"
@@ -46,7 +45,7 @@ class Recording {
   void write(const StoredTensor& tensor, const View& values);
 
   void note_hit(const Hit& hit);
-  void note_unobserved(const Name* what, const Site* site);
+  void note_unobserved(const Name* what, const Site* site, Missed missed = Missed::detail);
   void note_handoff(const Link& link, const Handoff& handoff);
   void note_membership(const Membership& membership);
   void set_flag(bool Progress::* flag);
@@ -98,7 +97,7 @@ class Recording {
   std::string alarm_;
   std::uint64_t alarms_taken_ = 0;
   Casebook casebook_;
-  std::unordered_map<const Name*, Gap> gaps_;
+  std::map<std::pair<const Name*, Missed>, Gap> gaps_;
   Watcher watcher_{{.builtin_rules = false}};
   std::uint64_t tensors_watched_ = 0;
   std::map<std::pair<std::string, bool>, std::uint64_t>

@@ -197,7 +197,8 @@ void Locked::drain(bool wait, const std::function<bool()>& enough) {
   } catch (const Error& error) {
     state_.queue.abandon();
     const Name* what = intern(std::string("the last ops on a GPU, after ") + error.what());
-    for (Recording& recording : state_.recordings) recording.note_unobserved(what, nullptr);
+    for (Recording& recording : state_.recordings)
+      recording.note_unobserved(what, nullptr, Missed::work);
   }
 }
 

@@ -1,12 +1,23 @@
 #include "report/text.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 
 namespace tensorblame {
+namespace {
+
+/// Python, and most libraries, open their files so that these are closed on exec.
+bool can_be_inherited(int descriptor) { return fcntl(descriptor, F_GETFD) == 0; }
+
+const bool started_with_stderr =
+    can_be_inherited(STDERR_FILENO) && std::getenv(no_stderr_variable) == nullptr;
+
+}  // namespace
 
 std::string format_line(std::string_view file, std::uint32_t line, std::string_view directory) {
   constexpr std::string_view packages = "-packages/";
@@ -69,7 +80,10 @@ std::string omission_lines(const Skipped& skipped, const std::vector<std::string
   return text;
 }
 
+bool has_stderr() { return started_with_stderr && can_be_inherited(STDERR_FILENO); }
+
 void write_to_stderr(std::string_view text) {
+  if (!has_stderr()) return;
   sigset_t pipe_signal;
   sigset_t previous;
   sigemptyset(&pipe_signal);

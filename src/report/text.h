@@ -30,6 +30,13 @@ std::string table(const std::vector<std::vector<std::string>>& rows);
 using Skipped = std::vector<std::pair<std::string, std::string>>;
 std::string omission_lines(const Skipped& skipped, const std::vector<std::string>& gaps);
 
+/// Once stderr is closed, the next file that the program opens takes its descriptor. This says
+/// whether that descriptor is still stderr.
+bool has_stderr();
+
+/// Set by a launcher that has none, since its program may open a file before it loads us.
+inline constexpr const char* no_stderr_variable = "TENSORBLAME_NO_STDERR";
+
 /// One write, so that the messages of several processes do not interleave. It never raises SIGPIPE.
 void write_to_stderr(std::string_view text);
 

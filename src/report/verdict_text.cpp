@@ -206,6 +206,9 @@ std::string outcome_line(const Verdict& verdict) {
     text = fmt::format("{} in {}", counted(verdict.faults.size(), "fault"), ops);
   } else if (verdict.ops == 0) {
     text = "no op was recorded, so nothing was checked";
+  } else if (verdict.incomplete) {
+    text =
+        fmt::format("too little was seen to say: no fault in the {} that could be observed", ops);
   } else if (verdict.unobserved.empty()) {
     text = fmt::format("no fault in {}", ops);
   } else {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -59,6 +60,15 @@ void Mapping::release(Bytes part) const {
           part.data() + part.size() - bytes_.data() - begin, MADV_DONTNEED);
 }
 
+FileLock::FileLock(const std::filesystem::path& path) {
+  const File file(path, O_RDWR | O_CREAT | O_EXCL);
+  flock(file.descriptor(), LOCK_EX);
+  mapping_ = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, file.descriptor(), 0);
+  if (mapping_ == MAP_FAILED) throw_system_error("map", path);
+}
+
+FileLock::~FileLock() { munmap(mapping_, 1); }
+
 void check_file_size_limit(const std::filesystem::path& path, std::uint64_t size) {
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)
     throw_system_error("write", path, EFBIG);
@@ -93,6 +103,7 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t limit)
 
 void write_new_file(const std::filesystem::path& path, std::string_view contents) {
   const File file(path, O_WRONLY | O_CREAT | O_EXCL);
+  check_file_size_limit(path, contents.size());
   while (!contents.empty()) {
     const ssize_t written = write(file.descriptor(), contents.data(), contents.size());
     if (written < 0) throw_system_error("write", path);

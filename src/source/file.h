@@ -52,6 +52,25 @@ class Mapping {
   Bytes bytes_;
 };
 
+/// An exclusive `flock` on a new file, for as long as this lives. It keeps no descriptor, since the
+/// program may close every one and reuse the number.
+class FileLock {
+ public:
+  explicit FileLock(const std::filesystem::path& path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+ private:
+  void* mapping_;  ///< It keeps the file open, and so locked.
+};
+
+/// False also for an entry that has just been removed.
+inline bool is_link(const std::filesystem::directory_entry& entry) {
+  std::error_code gone;
+  return entry.is_symlink(gone);
+}
+
 /// Throws if a file may not grow this large. To find out by trying would raise SIGXFSZ.
 void check_file_size_limit(const std::filesystem::path& path, std::uint64_t size);
 
@@ -61,7 +80,7 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit);
 /// The same for UTF-8 text, without a byte order mark and with every line ended by \n alone.
 std::string read_text_file(const std::filesystem::path& path, std::size_t limit);
 
-/// Creates a file that must not exist yet.
+/// Creates a file that must not exist yet. If that fails, what was written stays.
 void write_new_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace tensorblame

@@ -141,6 +141,7 @@ struct Gap {
   const Name* what = nullptr;
   const Site* site = nullptr;  ///< Where it first happened.
   std::int64_t times = 0;
+  Missed missed = Missed::detail;
 };
 
 }  // namespace tensorblame

@@ -41,7 +41,7 @@ struct Start {
   std::int64_t time = 0;  ///< Nanoseconds since 1970. Op times count from here.
   std::uint64_t ops_before = 0;
   std::string directory;
-  std::vector<std::string> command;
+  std::vector<std::string> command;  ///< A digest. Older releases stored its words.
   std::string host;
   std::string job;           ///< The same on all nodes of one launch.
   std::int64_t restart = 0;  ///< As its launcher counts them.
@@ -274,7 +274,10 @@ void fields(auto& io, Is<Handoff> auto& x) {
   io.optional_tail(x.transfer, x.last_to, x.kind, x.is_expected, x.is_standing);
 }
 void fields(auto& io, Is<Membership> auto& x) { io(x.group, x.rank, x.size); }
-void fields(auto& io, Is<Gap> auto& x) { io(x.id, x.what, x.site, x.times); }
+void fields(auto& io, Is<Gap> auto& x) {
+  io(x.id, x.what, x.site, x.times);
+  io.optional_tail(x.missed);
+}
 void fields(auto& io, Is<StoredTensor> auto& x) {
   io(x.index, x.name, x.op, x.role, x.place, x.step, x.value, x.update_ratio, x.ratio_is_exact);
   io.optional_tail(x.replica_of);
@@ -306,6 +309,7 @@ constexpr Severity highest(Severity /*tag*/) { return Severity::critical; }
 constexpr Kind highest(Kind /*tag*/) { return kind_neg_inf; }
 constexpr Result highest(Result /*tag*/) { return Result::stall; }
 constexpr Cause highest(Cause /*tag*/) { return Cause::mishandled_mask; }
+constexpr Missed highest(Missed /*tag*/) { return Missed::work; }
 constexpr Outcome highest(Outcome /*tag*/) { return Outcome::fault_if_failed; }
 
 }  // namespace tensorblame

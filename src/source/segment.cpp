@@ -184,7 +184,7 @@ std::vector<SegmentName> list_segments(const std::filesystem::path& stream) {
   for (const auto& entry : std::filesystem::directory_iterator(stream)) {
     const std::string file = entry.path().filename();
     const std::size_t dash = file.find('-');
-    if (dash == std::string::npos) continue;
+    if (dash == std::string::npos || is_link(entry)) continue;
     SegmentName name{.log = file.substr(0, dash)};
     std::from_chars(file.data() + dash + 1, file.data() + file.size(), name.number);
     if (entry.path() == segment_path(stream, name.log, name.number)) names.push_back(name);

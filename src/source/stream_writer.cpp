@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -36,17 +35,20 @@ std::string host_name() {
 }
 
 StreamWriter::StreamWriter(const std::filesystem::path& trace, Start start, Retention retention)
-    : folder_(create_stream_folder(trace, start.launcher)),
-      lock_(folder_ / "lock", O_RDWR | O_CREAT),  // Other hosts do not see a lock on a folder.
-      ops_(folder_, retention) {
-  flock(lock_.descriptor(), LOCK_EX);
+    : folder_(create_stream_folder(trace, start.launcher)), ops_(folder_, retention) {
   std::error_code ignored;
   start.pid = getpid();
   start.time = wall_time();
   start.directory = std::filesystem::current_path(ignored);
   start.host = host_name();
   start.last = retention.last;
-  append_to_journal(RecordType::start, encoder_.encode(start));
+  try {
+    lock_.emplace(folder_ / "lock");  // Other hosts do not see a lock on a folder.
+    append_to_journal(RecordType::start, encoder_.encode(start));
+  } catch (const Error&) {
+    std::filesystem::remove_all(folder_, ignored);
+    throw;
+  }
 }
 
 void StreamWriter::sync() {

@@ -64,7 +64,8 @@ class StreamWriter {
   void write_new_symbols();
 
   std::filesystem::path folder_;
-  File lock_;  ///< Held while this process lives, which tells a running stream from a dead one.
+  /// Held while this process lives, which tells a running stream from a dead one.
+  std::optional<FileLock> lock_;
   ValueWriter values_{folder_};
   Encoder encoder_;
   OpLog ops_;

@@ -1,6 +1,7 @@
 #include "source/trace.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 
 #include <algorithm>
@@ -13,8 +14,25 @@
 namespace tensorblame {
 namespace {
 
+bool is_stream(const std::filesystem::directory_entry& entry, std::string_view prefix) {
+  return entry.path().filename().string().starts_with(prefix) && !is_link(entry) &&
+         entry.is_directory();
+}
+
+/// A trace may come from anyone, so no link in it is followed. Our own writers make none.
+std::optional<std::filesystem::path> first_link_in(const std::filesystem::path& trace) {
+  for (const auto& entry : std::filesystem::directory_iterator(trace)) {
+    if (is_link(entry)) return entry.path();
+    if (!is_stream(entry, "process-") && !is_stream(entry, "run-")) continue;
+    for (const auto& file : std::filesystem::directory_iterator(entry)) {
+      if (is_link(file)) return file.path();
+    }
+  }
+  return std::nullopt;
+}
+
 bool has_live_writer(const std::filesystem::path& folder) {
-  if (!exists(folder / "lock")) return false;
+  if (!is_regular_file(symlink_status(folder / "lock"))) return false;
   const File lock(folder / "lock", O_RDONLY);
   return flock(lock.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
@@ -169,11 +187,17 @@ Trace Trace::open(std::span<const std::filesystem::path> folders) {
   for (const std::filesystem::path& folder : folders) {
     require_trace_folder(folder);
     if (!seen.insert(canonical(folder)).second) continue;
+    if (const auto link = first_link_in(folder)) {
+      trace.notices.push_back(fmt::format(
+          "what {} and any other symbolic links point to, since that could be any file of yours. "
+          "If you made them, copy the trace with `cp -rL`",
+          link->lexically_relative(folder).string()));
+    }
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       const std::string name = entry.path().filename();
-      if ((name.starts_with("process-") || name.starts_with("run-")) && entry.is_directory()) {
+      if (is_stream(entry, "process-") || is_stream(entry, "run-")) {
         streams.push_back(read_stream(entry.path()));
-      } else if (name.starts_with("notice-")) {
+      } else if (name.starts_with("notice-") && !is_link(entry)) {
         const std::string text = read_file(entry.path(), 1 << 20);
         trace.notices.push_back(text.empty() ? "a process, after the disk filled up" : text);
       }
@@ -193,8 +217,7 @@ Trace Trace::open(std::span<const std::filesystem::path> folders) {
 std::vector<std::unique_ptr<Stream>> read_launches(const std::filesystem::path& folder) {
   std::vector<std::unique_ptr<Stream>> launches;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with("run-") && entry.is_directory())
-      launches.push_back(read_stream(entry.path()));
+    if (is_stream(entry, "run-")) launches.push_back(read_stream(entry.path()));
   }
   return launches;
 }

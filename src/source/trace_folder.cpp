@@ -17,10 +17,26 @@ namespace {
 constexpr std::string_view marker = "TENSORBLAME";
 constexpr std::string_view home = ".tensorblame";
 
-/// Failures are left for whoever writes there next to report.
+/// Creates a file, and leaves nothing behind if the disk has no room for its text.
+void write_whole_file(const fs::path& path, std::string_view text) {
+  try {
+    write_new_file(path, text);
+  } catch (const Error&) {
+    if (std::error_code ignored; errno != EEXIST) fs::remove(path, ignored);
+    throw;
+  }
+}
+
 void create_home() {
   std::error_code error;
-  if (fs::create_directory(home, error)) write_new_file(fs::path(home) / ".gitignore", "*\n");
+  fs::create_directory(home, error);
+  if (error) throw_system_error("create", home, error.value());
+  if (!fs::is_empty(home, error)) return;
+  try {
+    write_whole_file(fs::path(home) / ".gitignore", "*\n");
+  } catch (const Error&) {
+    // Another run has written it, or the disk is full, which the next write will report.
+  }
 }
 
 fs::path unused_default_folder() {
@@ -38,13 +54,9 @@ fs::path unused_default_folder() {
   }
 }
 
-/// A working directory that cannot be written only means that `why` needs the trace's path.
-void point_latest_at(const fs::path& folder, bool in_home) {
-  create_home();
-  const fs::path fresh = fs::path(home) / fmt::format("latest.{}", getpid());
-  std::error_code error;
-  fs::create_directory_symlink(in_home ? folder.filename() : folder, fresh, error);
-  if (!error) fs::rename(fresh, fs::path(home) / "latest", error);
+bool is_in_home(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::equivalent(folder.parent_path(), home, ignored);
 }
 
 }  // namespace
@@ -55,28 +67,52 @@ fs::path create_trace_folder(const std::optional<fs::path>& folder,
   std::error_code error;
   if (!fs::exists(chosen, error)) fs::create_directories(chosen, error);
   if (error) throw_system_error("create", chosen, error.value());
-  const bool is_new = fs::is_directory(chosen) && fs::is_empty(chosen);
+  const bool is_new = fs::is_directory(chosen, error) && fs::is_empty(chosen, error);
+  if (error) throw_system_error("open", chosen, error.value());
   try {
-    if (is_new)
-      write_new_file(chosen / marker, fmt::format("tensorblame trace, format {}\n", trace_version));
+    if (is_new) {
+      write_whole_file(chosen / marker,
+                       fmt::format("tensorblame trace, format {}\n", trace_version));
+    }
   } catch (const Error&) {
     // Another node may have come first.
+    if (!is_trace_folder(chosen)) abandon_trace_folder(chosen);
     if (!is_trace_folder(chosen) || !may_join || !may_join(chosen)) throw;
   }
   if (!is_new && !(is_trace_folder(chosen) && may_join && may_join(chosen))) {
-    throw Error(fmt::format(
+    throw FolderTaken(fmt::format(
         "{} already exists, and a trace never replaces anything: remove it or name another "
         "folder{}",
         chosen.string(),
         is_trace_folder(chosen) ? ", or add to it with --append (append=True in Python)" : ""));
   }
-  fs::path absolute = fs::canonical(chosen);
-  point_latest_at(absolute, !folder);
-  return absolute;
+  return fs::canonical(chosen);
 }
 
 void abandon_trace_folder(const fs::path& folder) {
-  if (std::ranges::distance(fs::directory_iterator(folder)) == 1) fs::remove(folder / marker);
+  std::error_code ignored;
+  if (std::ranges::distance(fs::directory_iterator(folder, ignored)) == 1)
+    fs::remove(folder / marker, ignored);
+  if (is_in_home(folder)) fs::remove(folder, ignored);  // Only if it is empty.
+}
+
+fs::path set_latest_trace(const fs::path& folder) {
+  const fs::path latest = fs::path(home) / "latest";
+  std::error_code error;
+  fs::path before = fs::read_symlink(latest, error);
+  if (folder.empty()) {
+    fs::remove(latest, error);
+    return before;
+  }
+  try {
+    create_home();
+  } catch (const Error&) {
+    return before;
+  }
+  const fs::path fresh = fs::path(home) / fmt::format("latest.{}", getpid());
+  fs::create_directory_symlink(is_in_home(folder) ? folder.filename() : folder, fresh, error);
+  if (!error) fs::rename(fresh, latest, error);
+  return before;
 }
 
 fs::path latest_trace_folder() {
@@ -90,9 +126,9 @@ fs::path latest_trace_folder() {
   return home / target;
 }
 
-void leave_notice(const fs::path& folder, std::string_view text) noexcept {
+void leave_notice(const fs::path& folder, std::string_view text, pid_t process) noexcept {
   try {
-    write_new_file(folder / fmt::format("notice-{}", getpid()), text);
+    write_new_file(folder / fmt::format("notice-{}", process), text);
   } catch (const std::exception&) {
     // On a full disk the file stays empty, which the reader understands.
   }

@@ -16,9 +16,9 @@ constexpr std::uint64_t alignment = 64;
 constexpr std::uint64_t room_to_leave = 256 << 20;
 
 bool fits(const View& view, std::uint64_t size) {
+  if (std::ranges::count(view.shape, 0) > 0) return true;
   __int128_t end = itemsize(view.dtype);
   for (std::size_t axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] == 0) return true;
     if (view.strides[axis] < 0 || end > size) return false;
     end += static_cast<__int128_t>(view.shape[axis] - 1) * view.strides[axis];
   }
@@ -58,6 +58,8 @@ std::pair<std::shared_ptr<const Mapping>, Bytes> ValueReader::read(const Blob& b
     const std::size_t size = mapping_ != nullptr ? mapping_->bytes().size() : 0;
     return blob.position <= size && blob.size <= size - blob.position;
   };
+  if (!is_mapped() && is_symlink(path_))
+    throw Error(path_.string() + " is a symbolic link, and those in a trace are not followed");
   if (!is_mapped()) mapping_ = std::make_shared<Mapping>(path_);  // A live run's file grows.
   if (!is_mapped()) throw Error(path_.string() + " is truncated; was the trace copied whole?");
   const Bytes bytes = mapping_->bytes().subspan(blob.position, blob.size);

@@ -99,6 +99,8 @@ void add_gaps(Verdict& verdict, const Stream& stream) {
   for (const auto& [id, gap] : stream.gaps) {
     const Unobserved entry{std::string(text_of(gap.what)), gap.site, gap.times,
                            stream.start.directory};
+    verdict.incomplete |= gap.missed == Missed::work;
+    if (gap.missed == Missed::op) verdict.ops_missed += static_cast<std::uint64_t>(gap.times);
     const auto same = std::ranges::find(verdict.unobserved, entry.what, &Unobserved::what);
     if (same == verdict.unobserved.end()) {
       verdict.unobserved.push_back(entry);
@@ -166,6 +168,7 @@ Verdict make_verdict(std::shared_ptr<const Trace> trace) {
     verdict.incomplete = true;
     verdict.unobserved.push_back({notice});
   }
+  verdict.incomplete |= verdict.ops_missed > verdict.ops;
   order_findings(verdict);
   return verdict;
 }

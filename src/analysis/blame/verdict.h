@@ -46,12 +46,13 @@ struct Verdict {
   std::uint64_t ops = 0;
   bool counts_tensors = false;  ///< In `ops`, for a source that is not a trace.
   std::uint64_t ops_dropped = 0;
+  std::uint64_t ops_missed = 0;  ///< They ran on tensors that could not be read.
   bool running = false;
   bool died = false;        ///< The launcher was killed, so how the program ended is not known.
   std::int64_t signal = 0;  ///< The one that killed the program.
   bool failed = false;
   std::vector<const Stream*> dead;  ///< The processes that were killed or crashed.
-  bool incomplete = false;          ///< Records that may have held a fault are lost.
+  bool incomplete = false;          ///< So much was lost or unseen that it may well hold a fault.
 
   /// 0 for nothing found, 1 for a fault or hit, and 2 if too little was seen to say.
   int exit_status() const;
