@@ -9,6 +9,7 @@
 #include <array>
 #include <csignal>
 
+#include "cli/signal_witness.h"
 #include "source/file.h"
 #include "tensorblame/error.h"
 
@@ -19,13 +20,15 @@ constexpr timespec tick{.tv_nsec = 100'000'000};
 constexpr int ticks_until_terminated = 30;
 constexpr int ticks_until_killed = 130;
 
-sigset_t handled_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
-    sigaddset(&signals, signal);
-  }
-  return signals;
+/// Lets a blocked signal do to this process what it does by default.
+void suffer(int signal) {
+  std::signal(signal, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  std::raise(signal);
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  sigprocmask(SIG_BLOCK, &only, nullptr);
 }
 
 pid_t spawn(const std::vector<std::string>& command, const sigset_t& mask) {
@@ -57,30 +60,62 @@ pid_t spawn(const std::vector<std::string>& command, const sigset_t& mask) {
   return child;
 }
 
+/// Sends the program each signal that was meant for it and has reached only us.
+void pass_on(const siginfo_t& info, pid_t child, SignalWitness& witness) {
+  if (info.si_signo == SIGCHLD && info.si_code > 0) return;  // The kernel's word of our own child.
+  const bool has_it = witness.also_saw(info) && getpgid(child) == getpgrp();
+  if (has_it || info.si_pid == child || info.si_pid == getpid()) return;
+  if (info.si_code == SI_QUEUE) {
+    sigqueue(child, info.si_signo, info.si_value);
+  } else {
+    kill(child, info.si_signo);
+  }
+}
+
+/// A shell waits for us to stop after Ctrl-Z. That must follow the program, which may refuse.
+class JobControl {
+ public:
+  void note_signal(int signal) {
+    if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) asked_by_ = signal;
+    if (signal == SIGCONT) asked_by_ = 0;
+  }
+  void note_status(int status) { program_is_stopped_ = WIFSTOPPED(status); }
+  void follow_program() {
+    if (program_is_stopped_ && asked_by_ != 0) suffer(std::exchange(asked_by_, 0));
+  }
+
+ private:
+  int asked_by_ = 0;
+  bool program_is_stopped_ = false;
+};
+
 }  // namespace
 
-End run_child(const std::vector<std::string>& command, const std::function<bool()>& should_stop) {
-  const sigset_t signals = handled_signals();
+End run_child(const std::vector<std::string>& command, const std::function<bool()>& on_tick) {
+  sigset_t signals;
   sigset_t original;
+  sigfillset(&signals);
   sigprocmask(SIG_BLOCK, &signals, &original);
   const pid_t child = spawn(command, original);
+  SignalWitness witness(command);
+  JobControl job_control;
   int ticks_since_stop = 0;
   int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    const int signal = sigtimedwait(&signals, &info, should_stop ? &tick : nullptr);
-    // The terminal signals the whole process group, so the program has those already. Only a
-    // hang-up goes to the session leader alone.
-    const bool from_terminal =
-        info.si_code == SI_KERNEL && (signal != SIGHUP || getsid(0) != getpid());
-    if (signal > 0 && signal != SIGCHLD && !from_terminal && info.si_pid != child) {
-      kill(child, signal);
+  for (std::int64_t next_tick = 0;;) {
+    if (waitpid(child, &status, WNOHANG | WUNTRACED | WCONTINUED) != 0) {
+      if (WIFEXITED(status) || WIFSIGNALED(status)) break;
+      job_control.note_status(status);
     }
-    if (signal < 0 && should_stop && should_stop()) {
-      ++ticks_since_stop;
-      if (ticks_since_stop == ticks_until_terminated) kill(child, SIGTERM);
-      if (ticks_since_stop == ticks_until_killed) kill(child, SIGKILL);
+    job_control.follow_program();
+    if (siginfo_t info{}; sigtimedwait(&signals, &info, &tick) > 0) {
+      pass_on(info, child, witness);
+      job_control.note_signal(info.si_signo);
     }
+    if (now() < next_tick) continue;
+    next_tick = now() + tick.tv_nsec;
+    if (on_tick()) ++ticks_since_stop;
+    if (ticks_since_stop == ticks_until_terminated) kill(child, SIGTERM);
+    if (ticks_since_stop == ticks_until_killed) kill(child, SIGKILL);
   }
   if (ticks_since_stop >= ticks_until_terminated) return {.exit_status = 1};
   if (WIFSIGNALED(status)) return {.signal = WTERMSIG(status)};
@@ -90,12 +125,7 @@ End run_child(const std::vector<std::string>& command, const std::function<bool(
 void die_of(int signal) {
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);  // Ours would replace the program's.
-  std::signal(signal, SIG_DFL);
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
-  sigprocmask(SIG_UNBLOCK, &only, nullptr);
-  std::raise(signal);
+  suffer(signal);
   _exit(128 + signal);
 }
 

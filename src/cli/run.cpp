@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/preload.h"
+#include "cli/unrecorded.h"
 #include "embedded/sitecustomize.h"
 #include "record/environment.h"
 #include "record/launch.h"
@@ -29,8 +30,13 @@ struct RunOptions {
 class PythonHook {
  public:
   explicit PythonHook(const fs::path& parent) : folder_(parent / "python") {
-    fs::create_directory(folder_);
-    write_new_file(folder_ / "sitecustomize.py", embedded::sitecustomize);
+    try {
+      if (std::error_code error; !fs::create_directory(folder_, error))
+        throw_system_error("create", folder_, error.value());
+      write_new_file(folder_ / "sitecustomize.py", embedded::sitecustomize);
+    } catch (const Error& error) {
+      throw_cannot_start(error);
+    }
     // A path with a colon cannot be listed. The wheel's .pth file then does the job alone.
     if (folder_.string().find(':') != std::string::npos) return;
     const char* others = std::getenv("PYTHONPATH");
@@ -55,9 +61,13 @@ End record_command(const RunOptions& options, const Launch& launch) {
   for (const auto& [name, value] : to_environment(settings)) setenv(name.c_str(), value.c_str(), 1);
   preload_ggml_adapter();
   if (options.eager) setenv("TORCHDYNAMO_DISABLE", "1", 1);
-  std::function<bool()> should_stop;
-  if (settings.stop_at_fault) should_stop = [&] { return exists(settings.trace / stop_marker); };
-  return run_child(options.command, should_stop);
+  if (!has_stderr()) setenv(no_stderr_variable, "1", 1);
+  UnrecordedProcesses unrecorded(settings.trace);
+  return run_child(options.command, [&] {
+    unrecorded.look();
+    std::error_code ignored;
+    return settings.stop_at_fault && exists(settings.trace / stop_marker, ignored);
+  });
 }
 
 std::vector<std::string> words_of_program(const CLI::App& command) {
@@ -77,16 +87,11 @@ int run(const RunOptions& options) {
   End end;
   try {
     end = record_command(options, launch);
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     launch.abandon();  // The same -o must work once the command is corrected.
     throw;
   }
-  int status = could_not_do_the_job;
-  try {
-    status = launch.finish(end);
-  } catch (const std::exception& error) {
-    write_to_stderr("tensorblame: " + printable(error.what()) + "\n");
-  }
+  const int status = launch.finish(end);
   if (end.signal != 0) die_of(static_cast<int>(end.signal));
   return end.exit_status != 0 ? static_cast<int>(end.exit_status) : status;
 }

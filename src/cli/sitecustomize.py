@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 
@@ -9,8 +10,8 @@ import sys
 class _TorchImportWatcher:
     """Speaks up only if torch is imported, since a run may start Pythons that have no tensors."""
 
-    def __init__(self, error: ImportError) -> None:
-        self._error: ImportError | None = error
+    def __init__(self, error: Exception) -> None:
+        self._error: Exception | None = error
 
     def find_spec(self, name: str, *_: object) -> None:
         if name != "torch" or self._error is None:
@@ -20,9 +21,11 @@ class _TorchImportWatcher:
             f"{sys.executable}, which cannot import tensorblame ({error}). "
             f"Install it there: {sys.executable} -m pip install tensorblame"
         )
-        print(f"tensorblame: not recording {problem}", file=sys.stderr)
+        if sys.stderr is not None:
+            with contextlib.suppress(OSError, ValueError):
+                print(f"tensorblame: not recording {problem}", file=sys.stderr)
         notice = os.path.join(_HERE, os.pardir, os.pardir, f"notice-{os.getpid()}")
-        with open(notice, "w", errors="backslashreplace") as file:
+        with contextlib.suppress(OSError), open(notice, "x", errors="backslashreplace") as file:
             file.write(problem)
 
 
@@ -41,6 +44,6 @@ _HERE = os.path.dirname(__file__)
 sys.path[:] = [entry for entry in sys.path if entry != _HERE]
 try:
     __import__("tensorblame._startup")
-except ImportError as missing:
+except Exception as missing:
     sys.meta_path.insert(0, _TorchImportWatcher(missing))
 _run_the_programs_own()
