@@ -6,6 +6,7 @@
 
 #include "call_text.h"
 #include "tensors.h"
+#include "thread_team.h"
 
 namespace tensorblame::pytorch {
 namespace {
@@ -143,6 +144,10 @@ std::string Call::spell() const {
 void Call::end(Values results, bool failed, std::optional<std::uint64_t> ops_before) {
   const std::int64_t duration = now() - start_;
   const Operator& op = *operator_;
+  if (op.only_checks && !failed) return;
+  if (op.runs_on_all_threads && !pending_[0].op.packed && !results.empty() &&
+      results.back().isTensor())
+    note_parallel_op(results.back().toTensor());
   const std::size_t returns = op.returns_new_tensor.size();
   for (std::size_t i = 0; i < returns && results.size() >= returns && !failed; ++i) {
     if (!op.returns_new_tensor[i]) continue;

@@ -9,6 +9,7 @@
 #include "hook.h"
 #include "places.h"
 #include "tensors.h"
+#include "thread_team.h"
 
 namespace tensorblame::pytorch {
 namespace {
@@ -89,7 +90,7 @@ class Description {
 
   void begin(const OpType* type) {
     const Place place = recorder::active() ? current_place() : Place{};
-    if (unreadable_ != nullptr) return note_unreadable(unreadable_, place.site);
+    if (unreadable_) return note_unreadable(*unreadable_, place.site);
     Op op{.type = type, .place = place, .inputs = inputs_, .outputs = outputs_, .start = now()};
     op.packed = is_sparse_;
     op.threads = intra_op_threads();
@@ -113,7 +114,7 @@ class Description {
       for (std::uint32_t inner = 0; inner < tensors.size(); ++inner) {
         const at::Tensor& tensor = tensors[inner].toTensor();
         const Readable readable = describe(tensor, operands.emplace_back());
-        if (readable == Readable::no) unreadable_ = unreadable_kind(tensor);
+        if (readable == Readable::no) unreadable_ = why_unreadable(tensor);
         is_sparse_ |= readable == Readable::packed;
         const bool is_by_outer = side.peers == Peers::outer_index ||
                                  (side.peers == Peers::inner_index && !lists[outer].isList());
@@ -131,7 +132,7 @@ class Description {
   std::int64_t named_ = 0;
   std::vector<Operand> inputs_;
   std::vector<Operand> outputs_;
-  const Name* unreadable_ = nullptr;
+  std::optional<Unreadable> unreadable_;
   bool is_sparse_ = false;
 };
 

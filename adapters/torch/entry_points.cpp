@@ -9,6 +9,7 @@
 #include "places.h"
 #include "registration.h"
 #include "tensors.h"
+#include "thread_team.h"
 
 namespace tensorblame::pytorch {
 namespace {
@@ -102,7 +103,9 @@ void tensorblame_attach() {
   });
 }
 
-void tensorblame_detach() { forget_buffers(Staleness::recording); }
+void tensorblame_detach() {
+  guarded([] { forget_buffers(Staleness::recording); });
+}
 
 void tensorblame_name_tensor(c10::TensorImpl* tensor, const char* text, bool is_parameter) {
   with_operand(tensor, [&](const Operand& operand) {
@@ -157,12 +160,25 @@ void tensorblame_save_storage(c10::StorageImpl* storage) {
 void tensorblame_send(c10::TensorImpl* tensor) { with_operand(tensor, recorder::send); }
 
 void tensorblame_drain() { if_recording(recorder::drain); }
+
+/// Inside a compiled region, the graph's outputs are checked as the region's.
+void tensorblame_replay_cuda_graph() {
+  if_recording([] {
+    recorder::note_unobserved(intern("replays of CUDA graphs"), current_place().site,
+                              Muted::already() ? Missed::detail : Missed::work);
+  });
+}
+
+bool tensorblame_is_in_optimizer_step() { return optimizer_step().depth > 0; }
+
 void tensorblame_expect_steps() { guarded(recorder::expect_steps); }
 
 void tensorblame_expect_scaled_gradients() { guarded(recorder::expect_scaled_gradients); }
 
 bool tensorblame_step_needs_checking() {
-  return optimizer_step().depth <= 1 && recorder::take_bad_update();
+  bool is_bad = false;
+  guarded([&] { is_bad = optimizer_step().depth <= 1 && recorder::take_bad_update(); });
+  return is_bad;
 }
 
 /// `tensor` is the gradient of `parameter`, or the optimizer's state for it under `state_key`.

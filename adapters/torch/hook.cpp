@@ -31,8 +31,11 @@ thread_local ThreadFlags flags;
   std::array<char, 16> name{};
   prctl(PR_GET_NAME, name.data());
   flags.is_known = !std::string_view(name.data()).starts_with("pt_gloo");
+  if (flags.is_known) return false;
   Host* host = recorder::host();
-  return !flags.is_known && (host == nullptr || !host->locate(Host::Query::op).has_frames);
+  bool runs_the_program = false;
+  guarded([&] { runs_the_program = host != nullptr && host->locate(Host::Query::op).has_frames; });
+  return !runs_the_program;
 }
 
 }  // namespace
@@ -121,7 +124,7 @@ void note_failure(const std::exception& error) {
   const std::string_view what = error.what();
   recorder::note_unobserved(
       intern("an op that could not be recorded: " + std::string(what.substr(0, what.find('\n')))),
-      nullptr);
+      nullptr, Missed::op);
 }
 
 }  // namespace tensorblame::pytorch

@@ -56,6 +56,8 @@ bool is_view(const c10::OperatorHandle& handle, std::string_view op) {
 
 bool imports(std::string_view op) { return is_among(op, {"lift_fresh", "set_"}); }
 
+bool only_checks(std::string_view op) { return op == "_linalg_check_errors"; }
+
 /// Empty for an extension's op.
 std::string_view builtin_name(const c10::OperatorHandle& handle) {
   constexpr std::string_view prefix = "aten::";
@@ -80,7 +82,7 @@ const OpType* Operator::type() const {
 bool changes_values(const c10::OperatorHandle& handle) {
   using enum c10::DispatchKey;
   const std::string_view name = builtin_name(handle);
-  if (imports(name)) return true;
+  if (imports(name) || only_checks(name)) return true;
   if (handle.hasKernelForDispatchKey(CompositeImplicitAutograd) &&
       !handle.hasKernelForDispatchKey(CPU)) {
     return false;
@@ -115,6 +117,10 @@ std::shared_ptr<Operator> study(const c10::OperatorHandle& handle) {
       schema.arguments()[0].type()->kind() == c10::TypeKind::ListType;
   op->allocates = name.starts_with("empty") || name.starts_with("new_empty");
   op->imports = imports(name);
+  op->only_checks = only_checks(name);
+  op->runs_on_all_threads =
+      is_among(name, {"add", "add_", "sub", "sub_", "mul", "mul_", "div", "div_", "addcmul_",
+                      "lerp_", "neg", "relu", "relu_", "silu", "sigmoid", "where"});
   op->self_scaled_by_beta = is_among(name, {"addmm", "baddbmm", "addbmm", "addmv", "addr"});
   for (const c10::Argument& argument : schema.arguments()) {
     const Use use = op->imports ? Use::none : use_of(argument, name);

@@ -40,6 +40,8 @@ struct Operator {
   bool allocates = false;
   bool imports = false;              ///< It brings in memory that was filled outside PyTorch.
   bool self_scaled_by_beta = false;  ///< With beta=0, `self` is not read.
+  bool only_checks = false;          ///< It computes nothing, and is recorded only if it fails.
+  bool runs_on_all_threads = false;  ///< On a large dense tensor, it is sure to.
   OpHint hint = OpHint::none;
   std::atomic<bool> is_retired = false;  ///< Its extension has withdrawn it.
 

@@ -1,11 +1,10 @@
 #include "pending_op.h"
 
-#include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
-#include <dlfcn.h>
 
 #include "places.h"
 #include "tensors.h"
+#include "thread_team.h"
 
 namespace tensorblame::pytorch {
 
@@ -18,9 +17,8 @@ bool is_random_state(const Operand& output, const Operand& first) {
 }
 
 /// Libraries lay a model out on the meta device before they load it, which computes nothing.
-bool only_builds_a_model(const Name* unreadable, const Place& place) {
-  return place.detail != nullptr && place.module == nullptr &&
-         unreadable->text.ends_with(" meta device");
+bool only_builds_a_model(const Unreadable& tensor, const Place& place) {
+  return tensor.is_meta && place.detail != nullptr && place.module == nullptr;
 }
 
 }  // namespace
@@ -42,7 +40,7 @@ void PendingOp::begin(const OpType* type, const Place& place) {
   input_count_ = 0;
   held_.clear();
   written_.clear();
-  unreadable_ = nullptr;
+  unreadable_.reset();
   updates_ = false;
 }
 
@@ -60,7 +58,7 @@ Operand& PendingOp::next(std::vector<Operand>& operands, std::size_t& used,
 bool PendingOp::resolve(const at::TensorBase& tensor, Operand& operand) {
   const Readable readable = describe(tensor, operand);
   op.packed |= readable == Readable::packed;
-  if (readable == Readable::no) unreadable_ = unreadable_kind(tensor);
+  if (readable == Readable::no) unreadable_ = why_unreadable(tensor);
   return readable != Readable::no;
 }
 
@@ -148,9 +146,13 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
     Operand& operand = inputs_[index];
     if (operand.access == Access::read) operand.lost |= has_moved(*input, operand);
   }
-  if (unreadable_ != nullptr && !only_builds_a_model(unreadable_, op.place))
-    note_unreadable(unreadable_, op.place.site);
-  if (unreadable_ == nullptr || output_count > 0) {
+  if (unreadable_ && !only_builds_a_model(*unreadable_, op.place)) {
+    // Allocating and initialising in place is how a model is laid out, and is none of its work.
+    const bool computes = op.blind && !written_.empty() && written_[0].access == Access::written;
+    if (unreadable_->missed == Missed::op && !computes) unreadable_->missed = Missed::detail;
+    note_unreadable(*unreadable_, op.place.site);
+  }
+  if (!unreadable_ || output_count > 0) {
     op.outputs = {outputs_.data(), output_count};
     op.start = start;
     op.duration = duration;
@@ -164,18 +166,6 @@ void PendingOp::finish(std::int64_t start, std::int64_t duration, bool failed) {
   for (Operand& input : op.inputs) {
     if (input.backup.capacity() > 64 << 10) input.backup = std::vector<std::byte>();
   }
-}
-
-Threads intra_op_threads() {
-  // This entry point is in every OpenMP runtime, and is all that at::parallel_for compiles to.
-  using Parallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
-  static const auto parallel = reinterpret_cast<Parallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
-  if (parallel == nullptr) return {.count = 1};
-  // A team of the usual size is reused, where one of another size would be rebuilt.
-  const Threads::Pool pool = [](void (*work)(void*), void* context, unsigned /*count*/) {
-    parallel(work, context, at::get_num_threads(), 0);
-  };
-  return {static_cast<unsigned>(at::get_num_threads()), pool};
 }
 
 }  // namespace tensorblame::pytorch

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensorblame/recorder.h"
+#include "tensors.h"
 
 namespace tensorblame::pytorch {
 
@@ -62,11 +63,8 @@ class PendingOp {
   std::vector<Output> written_;
   std::vector<std::pair<std::size_t, const at::TensorBase*>>
       held_;  ///< Each input's index and tensor.
-  const Name* unreadable_ = nullptr;
+  std::optional<Unreadable> unreadable_;
   bool updates_ = false;
 };
-
-/// Calls the kernels' threads from PyTorch's own pool, whose threads would otherwise spin idle.
-Threads intra_op_threads();
 
 }  // namespace tensorblame::pytorch

@@ -145,10 +145,10 @@ void watch_optimizer_steps() {
                                 .scopes({at::RecordScope::USER_SCOPE}));
 }
 
-void note_unreadable(const Name* what, const Site* site) {
+void note_unreadable(const Unreadable& tensor, const Site* site) {
   Host* host = recorder::host();
   if (host != nullptr && host->locate(Host::Query::op).caller == Host::Caller::compiler) return;
-  recorder::note_unobserved(what, site);
+  recorder::note_unobserved(tensor.what, site, tensor.missed);
 }
 
 bool in_backward() { return torch::autograd::get_current_node() != nullptr; }

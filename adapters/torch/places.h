@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tensorblame/place.h"
+#include "tensors.h"
 
 namespace tensorblame::pytorch {
 
@@ -17,7 +18,7 @@ Place place_of_op();
 bool in_backward();
 
 /// Notes tensors that could not be read, unless they are the stand-ins that a compiler traces with.
-void note_unreadable(const Name* what, const Site* site);
+void note_unreadable(const Unreadable& tensor, const Site* site);
 
 /// The step of an optimizer, which may wrap others.
 struct OptimizerStep {

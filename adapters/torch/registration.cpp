@@ -70,7 +70,7 @@ void register_operator(const c10::OperatorHandle& handle) {
   const auto unboxed = unboxed_kernel(handle, op);
   put_kernel(name, DispatchKey::BackendSelect,
              unboxed ? *unboxed : boxed<RecordingKernel>(op, std::move(replaced)));
-  if (op->is_builtin && !op->imports) {
+  if (op->is_builtin && !op->imports && !op->only_checks) {
     constexpr DispatchKey key = DispatchKey::PythonTLSSnapshot;
     put_kernel(name, key, boxed<SubclassKernel>(handle.getComputedKernelForDispatchKey(key)));
   }

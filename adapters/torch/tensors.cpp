@@ -138,16 +138,24 @@ Readable describe(const at::TensorBase& tensor, Operand& operand) {
   return impl->is_nested() ? Readable::packed : Readable::yes;
 }
 
-const Name* hidden_tensors() { return intern("fake tensors, or a subclass that hides its data"); }
+Unreadable hidden_tensors() { return {intern("fake tensors, or a subclass that hides its data")}; }
 
-const Name* unreadable_kind(const at::TensorBase& tensor) {
+Unreadable why_unreadable(const at::TensorBase& tensor) {
   if (is_wrapper(tensor)) return hidden_tensors();
-  if (const Name* obstacle = obstacle_on(tensor.device())) return obstacle;
-  if (tensor.is_mkldnn()) return intern("tensors in the mkldnn layout");
-  if (!translate(tensor.scalar_type())) {
-    return intern(std::string("tensors of type ") + c10::toString(tensor.scalar_type()));
+  if (const Name* obstacle = obstacle_on(tensor.device())) {
+    // Meta tensors have no values to miss, and an op that is captured does not run until a replay.
+    const bool is_captured = obstacle->text == recorder::captured_ops;
+    return {obstacle,
+            tensor.is_meta() ? Missed::op
+            : is_captured    ? Missed::detail
+                             : Missed::work,
+            tensor.is_meta()};
   }
-  return intern("tensors with no memory behind them");
+  if (tensor.is_mkldnn()) return {intern("tensors in the mkldnn layout")};
+  if (!translate(tensor.scalar_type())) {
+    return {intern(std::string("tensors of type ") + c10::toString(tensor.scalar_type()))};
+  }
+  return {intern("tensors with no memory behind them")};
 }
 
 bool describe(c10::StorageImpl* storage, Operand& operand) {

@@ -19,9 +19,15 @@ bool is_wrapper(const at::TensorBase& tensor);
 /// Fills in the operand's buffer and view. It never calls an op, copies or throws.
 Readable describe(const at::TensorBase& tensor, Operand& operand);
 
-/// "tensors on the meta device", for one that `describe` cannot read.
-const Name* unreadable_kind(const at::TensorBase& tensor);
-const Name* hidden_tensors();
+struct Unreadable {
+  const Name* what = nullptr;  ///< Such as "tensors on the meta device".
+  Missed missed = Missed::op;
+  bool is_meta = false;
+};
+
+/// For a tensor that `describe` cannot read.
+Unreadable why_unreadable(const at::TensorBase& tensor);
+Unreadable hidden_tensors();
 
 /// A whole storage, in the dtype that it was last written as. False if it was never seen.
 bool describe(c10::StorageImpl* storage, Operand& operand);

@@ -6,6 +6,7 @@
 #include <ATen/ops/addcdiv_ops.h>
 #include <ATen/ops/addcmul_ops.h>
 #include <ATen/ops/addmm_ops.h>
+#include <ATen/ops/addr_ops.h>
 #include <ATen/ops/bmm_ops.h>
 #include <ATen/ops/copy_ops.h>
 #include <ATen/ops/div_ops.h>
@@ -74,10 +75,10 @@ class UnboxedKernel<Return(Arguments...)> : public c10::OperatorKernel {
 
   Return operator()(c10::DispatchKeySet keys, Arguments... arguments) {
     keys = keys & below_our_kernels;
-    if constexpr ((std::is_same_v<Arguments, std::optional<at::Layout>> || ...)) {
-      // As the kernel that this one replaces does: a factory's backend comes from its options, and
-      // the Python dispatcher, whose decompositions call the factory again, is left out.
-      keys = keys.remove(c10::DispatchKey::PythonDispatcher);
+    if constexpr (takes<std::optional<at::Layout>>) {
+      // As in the kernel that this one replaces, the backend comes from the options. An op with no
+      // tensor also leaves out the Python dispatcher, whose decompositions would call it again.
+      if (!takes<const at::Tensor&>) keys = keys.remove(c10::DispatchKey::PythonDispatcher);
       const auto all = std::tie(arguments...);
       keys = keys | c10::DispatchKeySet(
                         c10::computeDispatchKey(std::get<std::optional<at::ScalarType>&>(all),
@@ -93,6 +94,9 @@ class UnboxedKernel<Return(Arguments...)> : public c10::OperatorKernel {
   }
 
  private:
+  template <class T>
+  static constexpr bool takes = (std::is_same_v<Arguments, T> || ...);
+
   std::shared_ptr<const Operator> op_;
   Redispatch redispatch_;
 };
@@ -116,8 +120,10 @@ std::optional<c10::KernelFunction> first_match(const c10::OperatorName& name,
 std::optional<c10::KernelFunction> unboxed_kernel(const c10::OperatorHandle& handle,
                                                   const std::shared_ptr<const Operator>& op) {
   using namespace at::_ops;
-  return first_match<empty_memory_format, empty_strided, _to_copy, copy_, fill__Scalar, zero_,
-                     _local_scalar_dense, add_Tensor, add__Tensor, sub_Tensor, sub__Tensor,
+  // addr_out is not here for speed. It tells `addr_` by its arguments' addresses, which boxing
+  // changes.
+  return first_match<addr_out, empty_memory_format, empty_strided, _to_copy, copy_, fill__Scalar,
+                     zero_, _local_scalar_dense, add_Tensor, add__Tensor, sub_Tensor, sub__Tensor,
                      mul_Tensor, mul__Tensor, mul_Scalar, div_Tensor, div__Tensor, div_Scalar,
                      at::_ops::neg, at::_ops::sqrt, pow_Tensor_Scalar, lerp__Scalar, addcmul_,
                      addcdiv_, at::_ops::mm, at::_ops::bmm, at::_ops::addmm>(handle.operator_name(),
