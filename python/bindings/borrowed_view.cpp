@@ -78,7 +78,7 @@ void assign(View& view, const DLTensor& tensor) {
   for (std::size_t axis = 0; tensor.strides != nullptr && axis < view.rank(); ++axis) {
     view.strides[axis] = tensor.strides[axis] * itemsize(*dtype);
   }
-  // A producer that is given no stream makes the legacy default stream wait for its values.
+  // Its stream stays the legacy default one, which is the one that the producer was told of.
   if (is_cuda) view.device = {Device::Kind::cuda, tensor.device.device_id};
   if (tensor.data == nullptr && view.size() > 0) throw Error("the tensor has no memory behind it");
 }

@@ -12,6 +12,7 @@
 #include "python_host.h"
 #include "record/environment.h"
 #include "record/launch.h"
+#include "report/text.h"
 #include "report/verdict_report.h"
 #include "source/trace_folder.h"
 
@@ -108,8 +109,15 @@ void bind_recording(nb::module_& module) {
   module.def("leave_notice", [](const fs::path& trace, const nb::str& text) {
     leave_notice(trace, to_utf8(text.ptr()));
   });
-  module.def("note_unobserved", [](const nb::str& what) {
-    recorder::note_unobserved(intern(to_utf8(what.ptr())), nullptr);
+  nb::enum_<Missed>(module, "Missed").value("detail", Missed::detail).value("work", Missed::work);
+  module.def("note_unobserved", [](const nb::str& what, Missed missed) {
+    recorder::note_unobserved(intern(to_utf8(what.ptr())), nullptr, missed);
+  });
+  module.def("say", [](const nb::str& text) {
+    std::string lines = "tensorblame: ";
+    for (const std::string whole = to_utf8(text.ptr()); const auto line : split(whole, '\n'))
+      lines += printable(line) + '\n';
+    write_to_stderr(lines);
   });
   module.def("describe_stack", describe_stack, nb::arg("framework_folders"),
              nb::arg("standard_library"), nb::arg("is_spawned"), nb::arg("module_call"),

@@ -8,6 +8,7 @@ import sys
 from types import ModuleType
 
 from tensorblame import _core
+from tensorblame._guard import is_the_programs_own
 from tensorblame._imports import when_imported
 
 _TORCH_HOOKS = "tensorblame._torch.hooks"
@@ -20,10 +21,12 @@ def _attach_torch(_: ModuleType) -> None:
         from tensorblame._torch import hooks
 
         hooks.attach()
-    except Exception as error:  # Whatever went wrong, the program itself must still run.
-        print(f"tensorblame: not recording PyTorch: {error}", file=sys.stderr)
+    except Exception as error:
+        if is_the_programs_own(error):
+            raise
+        _core.say(f"not recording PyTorch: {error}")
         if trace := os.environ.get("TENSORBLAME_TRACE"):
-            _core.leave_notice(trace, f"PyTorch: {str(error).splitlines()[0]}")
+            _core.leave_notice(trace, "PyTorch: " + str(error).partition("\n")[0])
 
 
 def _attach_safetensors(module: ModuleType) -> None:

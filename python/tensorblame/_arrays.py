@@ -14,13 +14,27 @@ class Memory(NamedTuple):
     strides: tuple[int, ...]
 
 
+# By DLPack's device type: CUDA, managed CUDA memory and ROCm. We read on the default stream, which
+# the producer then makes wait for the values. Left unnamed, some producers order nothing.
+_DEFAULT_STREAMS = {2: 1, 13: 1, 10: 0}
+
+
+def _export(array: Any) -> object:
+    device_type = array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
+    order = {"stream": _DEFAULT_STREAMS[device_type]} if device_type in _DEFAULT_STREAMS else {}
+    try:
+        return array.__dlpack__(**order, max_version=(1, 0))
+    except TypeError:  # The producer predates DLPack 1.0.
+        return array.__dlpack__(**order)
+
+
 def describe(array: Any) -> object:
     """Return a `Memory`, a sparse `Tensor` or a DLPack capsule."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         if array.is_cuda and array.layout == torch.strided and not array.is_nested:
             with torch.cuda.device(array.device):
-                return array.detach().resolve_neg().resolve_conj().__dlpack__(stream=1)
+                return _export(array.detach().resolve_neg().resolve_conj())
         if array.is_cuda and not array.is_nested:
             array = array.cpu()
         if array.device.type != "cpu" or array.is_mkldnn or array.is_nested:
@@ -38,10 +52,7 @@ def describe(array: Any) -> object:
         raise TypeError(
             f"expected an array with DLPack or the buffer protocol, not {type(array).__name__}"
         )
-    try:
-        return array.__dlpack__(max_version=(1, 0))
-    except TypeError:  # The producer predates DLPack 1.0.
-        return array.__dlpack__()
+    return _export(array)
 
 
 def to_numpy(tensor: Tensor) -> Any:

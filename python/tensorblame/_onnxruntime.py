@@ -6,6 +6,7 @@ session, with no optimisation and with every node's outputs among the graph's.
 
 import functools
 import os
+import re
 import tempfile
 import threading
 import weakref
@@ -17,6 +18,9 @@ from typing import Any
 import numpy
 
 from tensorblame import _core
+from tensorblame._guard import guarded
+
+_NOT_FOR_TWIN = re.compile("(cuda|hip)_graph|graph_capture|cache|dump|ep_context|profiling", re.I)
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,8 +36,20 @@ def _as_array(value: Any) -> Any:
     return value.numpy() if hasattr(value, "is_tensor") and value.is_tensor() else value
 
 
+def _options_by_provider(providers: Any, provider_options: Any) -> dict[str, Mapping[str, Any]]:
+    """A session takes them as a second list, or each in a pair with its provider's name."""
+    if providers and provider_options:
+        return dict(zip(providers, provider_options, strict=True))
+    return dict(provider for provider in providers or () if not isinstance(provider, str))
+
+
+def _for_twin(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out those that fix the addresses of a run, or write over the program's own files."""
+    return {key: value for key, value in options.items() if not _NOT_FOR_TWIN.search(key)}
+
+
 class _Twin:
-    def __init__(self, runtime: Any, session: Any) -> None:
+    def __init__(self, runtime: Any, session: Any, given: Mapping[str, Mapping[str, Any]]) -> None:
         options = runtime.SessionOptions()
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = session.get_session_options().intra_op_num_threads
@@ -51,8 +67,9 @@ class _Twin:
                 Path(file.name).write_bytes(model)
                 self._graph = _core.OnnxGraph(file.name)
         self._session = runtime.InferenceSession.__new__(runtime.InferenceSession)
+        providers = [(name, _for_twin(given.get(name, {}))) for name in session.get_providers()]
         _original["__init__"](
-            self._session, model + self._graph.exposing_suffix(), options, session.get_providers()
+            self._session, model + self._graph.exposing_suffix(), options, providers
         )
         self._results = [output.name for output in session.get_outputs()]
         self._lock = threading.Lock()
@@ -74,25 +91,20 @@ class _Twin:
 
 _original: dict[str, Callable[..., Any]] = {}
 _twins: weakref.WeakKeyDictionary[Any, _Twin | None] = weakref.WeakKeyDictionary()
+_provider_options: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _bound_inputs: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
-
-
-def _note_unobserved(what: str, error: Exception) -> None:
-    _core.note_unobserved(f"{what} ({type(error).__name__}: {str(error)[:300]})")
 
 
 def _after(owner: type, name: str, hook: Callable[..., None]) -> None:
     """Call `hook` with the result and the arguments of each call of `owner.name`."""
     original = _original[name] = getattr(owner, name)
+    hook = guarded(hook, "a session of ONNX Runtime", _core.Missed.work)
 
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if _core.is_recording():
-            try:
-                hook(result, *args, **kwargs)
-            except Exception as error:  # Whatever went wrong, the program itself must still run.
-                _note_unobserved("a session of ONNX Runtime", error)
+            hook(result, *args, **kwargs)
         return result
 
     setattr(owner, name, hooked)
@@ -102,12 +114,21 @@ def _after(owner: type, name: str, hook: Callable[..., None]) -> None:
 def attach(runtime: ModuleType) -> None:
     def twin_of(session: Any) -> _Twin | None:
         if session not in _twins:
-            _twins[session] = None
-            _twins[session] = _Twin(runtime, session)
+            _twins[session] = None  # It stays so if the twin cannot be made.
+            _twins[session] = _Twin(runtime, session, _provider_options.get(session, {}))
         return _twins[session]
 
-    def on_open(_: None, session: Any, *__: object, **___: object) -> None:
+    def on_providers(
+        _: None, session: Any, providers: Any = None, provider_options: Any = None, **__: object
+    ) -> None:
+        _provider_options[session] = _options_by_provider(providers, provider_options)
+        _twins.pop(session, None)
         twin_of(session)  # The file may be gone by the first run.
+
+    def on_open(
+        _: None, session: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **rest: Any
+    ) -> None:
+        on_providers(None, session, *args, **rest)
 
     def on_run(
         results: Any,
@@ -131,15 +152,17 @@ def attach(runtime: ModuleType) -> None:
     def on_bound_run(_: None, session: Any, iobinding: Any, run_options: object = None) -> None:
         inputs = _bound_inputs.get(iobinding, {})
         if any(expected.name not in inputs for expected in session.get_inputs()):
-            _core.note_unobserved("runs of ONNX Runtime whose inputs are bound by address")
+            what = "runs of ONNX Runtime whose inputs are bound by address"
+            _core.note_unobserved(what, _core.Missed.work)
         elif twin := twin_of(session):
             twin.record(inputs, None)
 
     def on_async_run(*_: object, **__: object) -> None:
-        _core.note_unobserved("asynchronous runs of ONNX Runtime")
+        _core.note_unobserved("asynchronous runs of ONNX Runtime", _core.Missed.work)
 
     for name, hook in (
         ("__init__", on_open),
+        ("set_providers", on_providers),
         ("run", on_run),
         ("run_with_ort_values", on_run),
         ("run_with_iobinding", on_bound_run),

@@ -270,3 +270,10 @@ def test_a_nan_that_was_read_out_does_not_hide_later_bad_input(tmp_path):
         torch.tensor([escaped]).mul(2).item()
         torch.tensor([1, torch.nan], requires_grad=True).sum().backward()
     assert [fault["kind"] for fault in recording.why()["faults"]] == ["invalid", "input"]
+
+
+@pytest.mark.parametrize("shape", [(0,), (1, 4, 0, 8), (3, 0)])
+def test_an_empty_tensor_leaves_a_trace_of_values_readable(tmp_path, shape):
+    with tensorblame.record(tmp_path / "trace", level="values"):
+        torch.zeros(shape).exp()
+    assert [item.numpy().shape for item in tensorblame.open(tmp_path / "trace")] == [shape] * 2

@@ -121,3 +121,27 @@ def test_a_bias_that_dwarfs_its_product_and_ports_that_go_bad(tmp_path, port_bia
         onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
     first = tensorblame.diff(tmp_path / "ref", tmp_path / "port")["first"]
     assert (first and first["candidate"]["name"]) == culprit
+
+
+@pytest.mark.parametrize("given_as", ["pairs", "lists", "set_providers"])
+def test_the_twin_gets_the_providers_options(tmp_path, monkeypatch, given_as):
+    sessions, cpu = [], "CPUExecutionProvider"
+    create = onnxruntime.InferenceSession._create_inference_session
+
+    def spy(session, providers, *rest):
+        sessions.append(providers)
+        create(session, providers, *rest)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "_create_inference_session", spy)
+    model, options = make_model().SerializeToString(), {"device_id": "1", "enable_cuda_graph": "1"}
+    with tensorblame.record(tmp_path / "trace") as recording:
+        if given_as == "pairs":
+            session = onnxruntime.InferenceSession(model, providers=[(cpu, options)])
+        elif given_as == "lists":
+            session = onnxruntime.InferenceSession(model, None, [cpu], [options])
+        else:
+            session = onnxruntime.InferenceSession(model)
+            session.set_providers([cpu], [options])
+        session.run(None, {"x": X})
+    assert sessions[-1] == [(cpu, {"device_id": "1"})]
+    assert (recording.why()["status"], recording.why()["unobserved"]) == (0, [])

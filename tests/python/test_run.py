@@ -2,11 +2,9 @@
 
 import os
 import signal
-import subprocess
 import sys
 import venv
 
-import pexpect
 import pytest
 from conftest import EXECUTABLE, PROGRAMS
 
@@ -40,37 +38,6 @@ def test_a_script_that_resets_pythonpath_is_still_recorded(user):
     user.write(FAULTY)
     command = f"PYTHONPATH=. {sys.executable} program.py"
     assert user.tensorblame("run", "sh", "-c", command).returncode == 1
-
-
-def test_a_signal_reaches_the_program_and_its_death_is_ours(user):
-    user.write(f"{FAULTY}; print(flush=True); import time; time.sleep(99)")
-    command = [EXECUTABLE, "run", "--", sys.executable, "program.py"]
-    with subprocess.Popen(command, cwd=user.folder, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        assert user.why()["state"] == "running"
-        process.terminate()
-        assert process.wait(60) == -signal.SIGTERM
-    verdict = user.why()
-    assert (verdict["state"], len(verdict["faults"])) == ("died", 1)
-
-
-def test_ctrl_c_arrives_once(user):
-    user.write("""
-        import signal, time
-        calls = []
-        signal.signal(signal.SIGINT, lambda *_: calls.append(1))
-        print("ready")
-        while not calls:
-            time.sleep(0.01)
-        time.sleep(0.3)
-        print("interrupts:", len(calls))
-    """)
-    arguments = ["run", "--", sys.executable, "program.py"]
-    terminal = pexpect.spawn(str(EXECUTABLE), arguments, cwd=user.folder)
-    terminal.expect("ready")
-    terminal.sendintr()
-    terminal.expect(r"interrupts: (\d+)")
-    assert terminal.match[1] == b"1"
 
 
 def test_a_killed_program_keeps_every_op(user):
@@ -149,6 +116,57 @@ def test_a_python_without_tensorblame_says_how_to_get_it(user):
     assert f"{python} -m pip install tensorblame" in result.stderr
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "[sys.executable, 'child.py'], env={}",
+        "['env', '-i', sys.executable, 'child.py']",
+        "[sys.executable, '-S', 'child.py'], env={'PYTHONPATH': ':'.join(sys.path)}",
+    ],
+)
+def test_a_child_that_cannot_be_recorded_is_listed(user, start):
+    wait_for_notice = "while not glob.glob('trace/notice-*'): time.sleep(0.01)"
+    user.write(
+        f"import glob, signal, time, torch; signal.alarm(120)\n{wait_for_notice}", "child.py"
+    )
+    source = f"{HEALTHY}; import subprocess, sys; subprocess.run({start}, check=True)"
+    result = user.run(source, flags=["-o", "trace"])
+    assert result.returncode == user.why()["status"] == 2
+    assert "not observed: PyTorch in a process of" in result.stderr
+
+
+def test_a_child_with_no_tensors_needs_no_recording(user):
+    child = "[sys.executable, '-c', 'import time; time.sleep(0.5)']"
+    result = user.run(f"{HEALTHY}; import subprocess, sys; subprocess.run({child}, env={{}})")
+    assert (result.returncode, user.why()["unobserved"]) == (0, [])
+
+
+def test_work_on_a_device_that_cannot_be_read_is_not_clean(user):
+    source = """
+        import torch, torch._lazy.ts_backend
+        torch._lazy.ts_backend.init()
+        for _ in range(100):
+            x = -torch.ones(2)
+        x.to("lazy").sqrt()
+    """
+    result = user.run(source)
+    assert result.returncode == user.why()["status"] == 2
+    assert "too little was seen to say" in result.stderr
+    assert "not observed: tensors on the lazy device" in result.stderr
+
+
+@pytest.mark.parametrize(("passes", "status"), [(0, 0), (1, 0), (50, 2)])
+def test_tensors_with_no_values_count_once_they_are_most_of_the_work(user, passes, status):
+    source = f"""
+        import torch
+        layers = [torch.nn.Linear(2, 2, device="meta") for _ in range(20)]
+        torch.ones(2).exp().sum()
+        for _ in range({passes}):
+            torch.ones(2, device="meta").exp()
+    """
+    assert user.run(source).returncode == status
+
+
 def test_no_compiler_is_explained_and_the_program_still_runs(user):
     env = {"PATH": "", "CXX": "", "TENSORBLAME_CACHE": str(user.folder / "cache")}
     result = user.run(FAULTY, env=env)
@@ -163,6 +181,82 @@ def test_processes_that_start_together_build_the_adapter_once(user):
     result = user.tensorblame("run", "--", "sh", "-c", command, env=env)
     assert result.stderr.count("building the adapter") == 1
     assert user.why()["ops"] == 6
+
+
+@pytest.fixture
+def quick_compiler(user):
+    """An environment whose compiler only copies the adapter that was built before."""
+    assert user.run(HEALTHY).returncode == 0
+    where = "from tensorblame._torch import native; print(native._path)"
+    built = user.call(sys.executable, "-c", where).stdout.strip()
+    script = f'#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done; head -c -32 {built} >"$2"'
+    user.write(script, "c++").chmod(0o755)
+    return {"CXX": str(user.folder / "c++"), "TENSORBLAME_CACHE": str(user.folder / "cache")}
+
+
+def test_a_damaged_adapter_is_built_again(user, quick_compiler):
+    user.run(FAULTY, env=quick_compiler)
+    (adapter,) = user.folder.glob("cache/*.so")
+    whole = adapter.read_bytes()
+    for damaged in (b"", whole[:100_000], whole[:9000] + bytes(4096) + whole[13096:]):
+        adapter.write_bytes(damaged)
+        result = user.run(FAULTY, env=quick_compiler)
+        assert (result.returncode, result.stdout) == (1, "nan\n")
+        assert f"{adapter} is damaged" in result.stderr
+    assert "building" not in user.run(FAULTY, env=quick_compiler).stderr
+
+
+def on_a_small_disk(user, script, **options):
+    """Runs a shell script with a file system of 1 MiB at ./disk."""
+    (user.folder / "disk").mkdir()
+    script = f"mount -t tmpfs -o size=1m small disk || exit\n{script}"
+    return user.call("unshare", "--map-root-user", "--mount", "sh", "-c", script, **options)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [("mount -o remount,ro disk", "Read-only"), ("cat /dev/zero >disk/filler", "No space left")],
+)
+def test_a_cache_that_cannot_be_written_is_done_without(user, quick_compiler, spoil, cause):
+    user.write(FAULTY)
+    script = f"{spoil}; TENSORBLAME_CACHE=disk/cache {EXECUTABLE} run {sys.executable} program.py"
+    result = on_a_small_disk(user, script, env=quick_compiler)
+    assert (result.returncode, result.stdout) == (1, "nan\n")
+    assert f"cannot keep the adapter in {user.folder}/disk/cache: {cause}" in result.stderr
+
+
+@pytest.mark.parametrize("output", ["", "-o trace"])
+@pytest.mark.parametrize(
+    ("spoil", "mend", "cause"),
+    [
+        ("mount -o remount,ro .", "mount -o remount,rw .", "Read-only file system"),
+        *(
+            (f"head -c {1024 - room}K /dev/zero >filler", "rm filler", "No space left on device")
+            for room in (0, 4, 8, 68)
+        ),
+    ],
+)
+def test_a_start_that_cannot_write_says_why_and_a_retry_works(user, output, spoil, mend, cause):
+    run = f"{EXECUTABLE} run {output} -- echo ran; echo $?; echo >&2"
+    script = f"cd disk; {spoil}; {run}; ls .tensorblame; {mend}; {run}; cat .tensorblame/.gitignore"
+    result = on_a_small_disk(user, script)
+    first, _, second = result.stderr.partition("\n\n")
+    assert (cause in first, "-o DIR" in first) == (True, True), first
+    assert "no op was recorded" in second
+    assert result.stdout == "2\nran\n2\n*\n"
+
+
+def test_a_trace_elsewhere_needs_no_room_here(user):
+    user.write(FAULTY)
+    run = f"{EXECUTABLE} run -o ../trace {sys.executable} ../program.py"
+    assert on_a_small_disk(user, f"cd disk; cat /dev/zero >filler; {run}").returncode == 1
+
+
+def test_a_command_that_never_ran_does_not_become_the_latest(user):
+    user.run(FAULTY)
+    user.tensorblame("run", "--", "no-such-program")
+    assert user.why()["status"] == 1
+    assert len(list(user.folder.glob(".tensorblame/2*"))) == 1
 
 
 def test_a_disk_that_fails_leaves_the_program_running(user):

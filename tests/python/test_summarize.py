@@ -172,3 +172,20 @@ def test_the_gil_is_released():
         sys.setswitchinterval(interval)
         thread.join()
     assert after > before
+
+
+@pytest.mark.parametrize(
+    ("device_type", "stream"),
+    [(1, {}), (2, {"stream": 1}), (3, {}), (10, {"stream": 0}), (13, {"stream": 1})],
+    ids=["cpu", "cuda", "pinned", "rocm", "managed"],
+)
+def test_a_producer_is_told_which_stream_will_read_its_values(device_type, stream):
+    class Producer:
+        def __dlpack_device__(self):
+            return device_type, 0
+
+        def __dlpack__(self, max_version, **options):
+            assert options == stream
+            return np.ones(3).__dlpack__(max_version=max_version)
+
+    assert tensorblame.summarize(Producer()).count == 3

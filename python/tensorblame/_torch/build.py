@@ -7,10 +7,9 @@ import platform
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -50,10 +49,6 @@ def _compiler() -> list[str]:
 
 def _compile(target: Path) -> None:
     compiler = _compiler()
-    print(
-        f"tensorblame: building the adapter for torch {torch.__version__}, once...", file=sys.stderr
-    )
-    partial = target.with_suffix(".partial")
     command = [
         *compiler,
         *(
@@ -70,7 +65,7 @@ def _compile(target: Path) -> None:
         *([] if torch.distributed.is_available() else ["-DTENSORBLAME_NO_C10D"]),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *("-I", str(_PACKAGE / "include"), "-isystem", str(_TORCH / "include")),
-        *("-I", str(_SOURCES), "-x", "c++", "-", "-o", str(partial)),
+        *("-I", str(_SOURCES), "-x", "c++", "-", "-o", str(target)),
         *("-L", str(_PACKAGE / "lib"), "-L", str(_TORCH / "lib")),
         *("-ltensorblame", "-ltorch_cpu", "-lc10", "-ldl"),
     ]
@@ -79,12 +74,46 @@ def _compile(target: Path) -> None:
     result = subprocess.run(
         command, input=unit, capture_output=True, text=True, errors="replace", cwd=target.parent
     )
-    if result.returncode != 0:
+    if "No space left on device" in result.stderr:
+        raise _core.Error(
+            f"{target.parent.parent} has no room to build the adapter in. Free some, or set TMPDIR."
+        )
+    # A program that ignores SIGCHLD gets a status of 0 from every child.
+    if result.returncode != 0 or not target.exists():
         raise _core.Error(
             f"{compiler[0]} could not build the adapter for torch {torch.__version__}. It needs "
             f"C++20 (GCC 11 or Clang 14); CXX chooses the compiler.\n{result.stderr[-3000:]}"
         )
-    partial.rename(target)
+
+
+def _seal(library: bytes) -> bytes:
+    """Loading a file that is cut short kills the process, so a checksum ends each one."""
+    return hashlib.sha256(library).digest()
+
+
+def _is_whole(cached: Path) -> bool:
+    try:
+        contents = cached.read_bytes()
+    except OSError:
+        return False
+    length = len(contents) - len(_seal(b""))
+    return _seal(contents[:length]) == contents[length:]
+
+
+def _store(built: Path, cached: Path) -> None:
+    partial = cached.with_suffix(f".{os.getpid()}.partial")
+    try:
+        library = built.read_bytes()
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(library + _seal(library))
+        partial.replace(cached)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        _core.say(
+            f"cannot keep the adapter in {cached.parent}: {error.strerror}. It is built for each "
+            "process until TENSORBLAME_CACHE names a folder that can be written."
+        )
 
 
 @contextmanager
@@ -92,18 +121,22 @@ def built_adapter() -> Iterator[Path]:
     """Yield the adapter's path. Of several processes that start at once, one builds it."""
     if torch.__version__ < _OLDEST_TORCH:
         raise _core.Error(f"torch {torch.__version__} is too old: install 2.10 or later.")
-    target = _cache_folder().absolute() / _file_name()
-    if not target.exists():
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            lock = target.with_suffix(".lock").open("w")
-        except OSError:  # A container with a read-only home.
-            with tempfile.TemporaryDirectory() as folder:
-                _compile(Path(folder, target.name))
-                yield Path(folder, target.name)
+    cached = _cache_folder().absolute() / _file_name()
+    if _is_whole(cached):
+        yield cached
+        return
+    with ExitStack() as stack:
+        with suppress(OSError):  # As in a container with a read-only home.
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context(cached.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
+        if _is_whole(cached):
+            yield cached
             return
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not target.exists():
-                _compile(target)
-    yield target
+        if os.path.exists(cached):
+            _core.say(f"{cached} is damaged or cannot be read")
+        _core.say(f"building the adapter for torch {torch.__version__}, once...")
+        built = Path(stack.enter_context(tempfile.TemporaryDirectory()), cached.name)
+        _compile(built)
+        _store(built, cached)
+        # The folder for temporary files often forbids running what is in it.
+        yield cached if _is_whole(cached) else built

@@ -12,7 +12,7 @@ from tensorblame import _core
 from tensorblame._torch import native
 from tensorblame._torch.wrapping import after, before
 
-_optimizers_seen: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+_optimizers_seen: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 def _declare_replicas(parameters: Iterable[object], lowest_rank: int) -> None:
@@ -33,8 +33,8 @@ def local_gradients(
     module = sys.modules.get("torch.distributed.tensor")
     if module is None or not dist.is_initialized():
         return None
-    if optimizer not in _optimizers_seen:
-        _optimizers_seen.add(optimizer)
+    if id(optimizer) not in _optimizers_seen:
+        _optimizers_seen[id(optimizer)] = optimizer
         for parameter in parameters:
             if isinstance(parameter, module.DTensor) and parameter.device_mesh.get_coordinate():
                 _declare_replicas([parameter], _lowest_replica(parameter))
