@@ -92,7 +92,7 @@
  * @property {string} state
  */
 
-/** @typedef {{hits: Hit[], skipped: {name: string, reason: string}[], tensors: number, status: number}} Check */
+/** @typedef {{hits: Hit[], skipped: {name: string, reason: string}[], unobserved: string[], tensors: number, status: number}} Check */
 
 /** @typedef {{label: string, others: number, peaks: (?number)[], marks: number[]}} GridRow */
 /** @typedef {{firsts: number[], lasts: number[], low: number, high: number, rows: GridRow[]}} Grid */

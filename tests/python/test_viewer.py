@@ -182,7 +182,7 @@ def test_it_follows_a_run_that_is_still_going(page, user):
         with serving("trace", cwd=user.folder) as address:
             page.open(address)
             assert "recording" in page.text(".status")
-            assert page.text("h1").startswith("No fault")
+            assert page.text("h1").startswith("No NaN or Inf did harm")
             program.communicate(b"\n")
             page.until(lambda: "born in div" in page.text("h1") and page.text(".status") == "")
 

@@ -23,7 +23,7 @@ export async function ranksView(state) {
     [
       births.has(rank) ? "a fault was born here" : spread.has(rank) && "a fault spread here",
       dead.has(rank) && "died",
-    ].filter(Boolean).join(", ") || "healthy";
+    ].filter(Boolean).join(", ") || "no fault seen";
   const rows = table(
     ranks.toSorted((a, b) => Number(births.has(b.rank)) - Number(births.has(a.rank))),
     [

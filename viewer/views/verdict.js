@@ -41,7 +41,7 @@ export async function verdictView(state, overview) {
     ),
     ...list("Harmless", verdict?.harmless.map(({ summary }) => summary) ?? []),
     ...list("Not observed", [
-      ...verdict?.unobserved.map(({ what }) => what) ?? [],
+      ...verdict?.unobserved.map(({ what }) => what) ?? check?.unobserved ?? [],
       ...verdict?.ops_dropped
         ? [
           `${count(verdict.ops_dropped)} of the ${
@@ -72,11 +72,17 @@ function outcome(verdict, check) {
   if (statuses.includes(2)) {
     return banner("unsure", "Incomplete", `Too little was seen to say, in ${seen}`);
   }
-  const rest = verdict?.unobserved.length ? " that could be observed" : "";
+  const isPartial = (verdict ?? check)?.unobserved.length;
+  const found = verdict ? "No NaN or Inf did harm in" : "No rule found an error in";
+  const what = isPartial || check?.skipped.length ? `the ${seen} that could be read` : seen;
+  const text = `${found} ${what}`;
+  if (verdict?.state === "died") return banner("unsure", "The run died", text);
+  if (verdict?.state === "running") return banner("unsure", "Still running", text);
+  if (isPartial) return banner("unsure", "Partly checked", text);
   return banner(
-    verdict?.state === "died" ? "unsure" : "good",
-    verdict?.state === "died" ? "The run died" : "Healthy",
-    `No fault in ${seen}${rest}`,
+    "good",
+    verdict ? "Checked for NaN and Inf" : "Checked by the built-in rules",
+    text,
   );
 }
 
