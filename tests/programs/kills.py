@@ -1,4 +1,4 @@
-"""Kills a recorded process at a random moment, many times, and checks what each one leaves."""
+"""Kills a recorded process after a random number of ops, many times, and checks each trace."""
 
 import mmap
 import os
@@ -12,7 +12,7 @@ import torch
 import tensorblame
 
 
-def work(trace, done):
+def work(trace, done, enough):
     parameter = torch.nn.Parameter(torch.ones(2))
     optimizer = torch.optim.SGD([parameter], lr=1e-4)
     with tensorblame.record(trace, budget=1 << 20):
@@ -24,6 +24,8 @@ def work(trace, done):
             for _ in range(20):
                 count = count.add(1, alpha=1)
                 done[0] += 1
+            if done[0] > enough + 1000:  # A parent that is slow must not make every run a long one.
+                signal.pause()
 
 
 torch.set_num_threads(1)
@@ -34,12 +36,14 @@ random.seed(0)
 evicted = 0
 for number in range(int(sys.argv[1])):
     done = memoryview(mmap.mmap(-1, 8)).cast("q")
+    # The budget fills at about 5,000. The signal lands wherever the child has got to by then.
+    enough = int(10 ** random.uniform(0, 4.3))
     if (child := os.fork()) == 0:
         os.close(2)
-        work(str(number), done)
-    while done[0] == 0:
-        time.sleep(0.001)
-    time.sleep(random.uniform(0, 0.1))
+        work(str(number), done, enough)
+    while done[0] < enough:
+        assert os.waitpid(child, os.WNOHANG) == (0, 0)
+        time.sleep(0)
     os.kill(child, random.choice([signal.SIGKILL, signal.SIGSEGV]))
     os.waitpid(child, 0)
 
