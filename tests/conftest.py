@@ -27,14 +27,14 @@ class Workspace:
 
     folder: Path
 
-    def call(self, *command, env=None, **options):
+    def call(self, *command, env=None, timeout=600, **options):
         return subprocess.run(
             [str(word) for word in command],
             cwd=self.folder,
             env={**os.environ, **(env or {})},
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=timeout,
             **options,
         )
 

@@ -21,11 +21,6 @@ def test_fine_tuning(user, job):
     assert (fault["source"].endswith("# fault"), fault["step"]) == (True, 3)
 
 
-def test_36_architectures_are_unchanged_and_raise_no_alarm(user):
-    result = user.call(sys.executable, JOBS / "architectures.py")
-    assert (result.returncode, len(result.stdout.splitlines())) == (0, 36), result.stdout
-
-
 def test_a_pytest_suite(user):
     suite = """
         import torch

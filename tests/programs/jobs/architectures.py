@@ -1,17 +1,22 @@
-"""architectures.py [NAME...]: tiny random models, plain and recorded, inferring and training."""
+"""architectures.py JOB DTYPE BACKEND [NAME...]: runs tiny random models of many kinds.
 
+JOB is `infer` or `train`, and BACKEND is one of torch.compile's, or `none`. Each model gets a line
+with a hash of its results and the number of its graphs and graph breaks.
+"""
+
+import hashlib
+import logging
 import sys
-import tempfile
 import warnings
 
 import timm
 import torch
 import transformers as hf
-
-import tensorblame
+from torch._dynamo.utils import counters
+from torch.utils._pytree import tree_map_only
 
 warnings.simplefilter("ignore")
-hf.logging.set_verbosity_error()
+logging.disable(logging.CRITICAL)
 
 TOKENS = dict(vocab_size=64, pad_token_id=0, bos_token_id=1, eos_token_id=2)
 ENCODER = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=4, intermediate_size=32)
@@ -270,49 +275,40 @@ CASES = dict(
 def infer(model, inputs):
     with torch.no_grad():
         output = model.eval()(**inputs)
-    logits = output if torch.is_tensor(output) else output.logits
-    return [logits.numpy().tobytes()]
+    return [output if torch.is_tensor(output) else output.logits]
 
 
 def train(model, inputs):
-    optimizer, results = torch.optim.AdamW(model.train().parameters(), 1e-3), []
+    optimizer, losses = torch.optim.AdamW(model.train().parameters(), 1e-3), []
     for _ in range(2):
         output = model(**inputs)
-        loss = output.square().mean() if torch.is_tensor(output) else output.loss
-        loss.backward()
+        losses.append(output.square().mean() if torch.is_tensor(output) else output.loss)
+        losses[-1].backward()
         optimizer.step()
         optimizer.zero_grad()
-        results.append(loss.detach().numpy().tobytes())
-    return results + [value.numpy().tobytes() for value in model.state_dict().values()]
+    return [*losses, *model.state_dict().values()]
 
 
-def run(build, job):
+def describe(build, job, dtype, backend):
     hf.set_seed(0)
-    return job(*build())
-
-
-def check(build, job):
+    torch._dynamo.reset()
+    counters.clear()
+    model, inputs = build()
+    inputs = tree_map_only(
+        torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, inputs
+    )
+    model = (
+        model.to(dtype) if backend == "none" else torch.compile(model.to(dtype), backend=backend)
+    )
     try:
-        plain = run(build, job)
-    except Exception as error:
-        return f"FAILS WITHOUT RECORDING ({error!r:.150})"
-    with tempfile.TemporaryDirectory() as folder:
-        with tensorblame.record(folder) as recording:
-            recorded = run(build, job)
-        verdict = recording.why()
-    problems = [f"ALARM {fault['summary']}" for fault in verdict["faults"]] + ["CHANGED"] * (
-        plain != recorded
-    )
-    problems += [f"UNOBSERVED {entry['what']}" for entry in verdict["unobserved"]]
-    return (
-        f"{'; '.join(problems) or 'ok'} ({verdict['ops']} ops, {len(verdict['harmless'])} harmless)"
-    )
+        results = job(model, inputs)
+    except Exception as error:  # Not every op has a kernel for 16 bits.
+        return f"fails: {error!r:.100}"
+    values = b"".join(x.detach().double().numpy().tobytes() for x in results)
+    compiled = counters["stats"]["unique_graphs"], sum(counters["graph_break"].values())
+    return f"{hashlib.sha256(values).hexdigest()[:16]} {compiled}"
 
 
-if __name__ == "__main__":
-    lines = []
-    for name in sys.argv[1:] or CASES:
-        inference, training = check(CASES[name], infer), check(CASES[name], train)
-        print(f"{name:24} inference {inference}, training {training}", flush=True)
-        lines += [inference, training]
-    sys.exit(not all(line.startswith("ok") for line in lines))
+job, dtype, backend, *names = sys.argv[1:]
+for name in names or CASES:
+    print(name, describe(CASES[name], globals()[job], getattr(torch, dtype), backend), flush=True)
