@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import ParamSpec, TypeVar
@@ -23,7 +22,10 @@ def _is_signal_handler(frame: FrameType) -> bool:
 
 def is_the_programs_own(error: Exception) -> bool:
     """The program's signal handlers run inside our code too, and may raise, as for a timeout."""
-    return any(_is_signal_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
+    entry = error.__traceback__
+    while entry is not None and not _is_signal_handler(entry.tb_frame):
+        entry = entry.tb_next
+    return entry is not None
 
 
 def guarded(
