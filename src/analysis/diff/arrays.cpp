@@ -7,8 +7,6 @@
 namespace tensorblame {
 namespace {
 
-View flat(const Tensor& tensor) { return {tensor.view().data, tensor.dtype(), {tensor.size()}}; }
-
 /// A strip at a time, so that each line of the target is written whole while it is in the cache.
 void transpose_into(const std::byte* source, const View& target) {
   constexpr std::int64_t strip = 32;
@@ -65,29 +63,6 @@ void scatter(const std::byte* source, const View& target) {
                   run * item);
     source += length * item;
   });
-}
-
-bool is_masked(double value) { return value <= -1e30 || std::abs(value + 65504) <= 64; }
-
-Difference compare_unmasked(const Tensor& reference, const Tensor& candidate) {
-  const Difference plain = compare(flat(reference), flat(candidate));
-  if (plain.first < 0 || itemsize(reference.dtype()) > 4 || !is_float(reference.dtype()))
-    return plain;
-  const auto has_mask = [](const Tensor& tensor) {
-    const Summary summary = summarize(tensor.view());
-    return summary.neg_inf > 0 || is_masked(summary.min);
-  };
-  if (!has_mask(reference) && !has_mask(candidate)) return plain;
-
-  const Tensor left = converted(reference, DType::float32).clone();
-  const Tensor right = converted(candidate, DType::float32).clone();
-  constexpr float mildest_mask = -9e3;
-  for (std::int64_t i = 0; i < left.size(); ++i) {
-    float& a = elements<float>(left)[i];
-    float& b = elements<float>(right)[i];
-    if (a <= mildest_mask && b <= mildest_mask && (is_masked(a) || is_masked(b))) a = b = 0;
-  }
-  return compare(flat(left), flat(right));
 }
 
 }  // namespace tensorblame

@@ -3,7 +3,6 @@
 
 #include <span>
 
-#include "tensorblame/compare.h"
 #include "tensorblame/tensor.h"
 
 namespace tensorblame {
@@ -26,11 +25,5 @@ std::span<Number> elements(const Tensor& tensor) {
 
 /// Copies side-by-side elements into a strided view of writable memory.
 void scatter(const std::byte* source, const View& target);
-
-/// `compare`, for two dense tensors of one size. Where both are masked they agree, since one
-/// runtime's mask is -Inf and another's the lowest finite number.
-Difference compare_unmasked(const Tensor& reference, const Tensor& candidate);
-
-bool is_masked(double value);
 
 }  // namespace tensorblame

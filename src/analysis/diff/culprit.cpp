@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "analysis/diff/arrays.h"
 #include "analysis/diff/explain.h"
+#include "analysis/diff/masks.h"
 
 namespace tensorblame {
 namespace {

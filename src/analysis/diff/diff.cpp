@@ -20,7 +20,11 @@ void rejudge_tie(Inquiry& inquiry, const Tie& tie, Pair& pair, const DiffOptions
     if (by_bounds || pair.method == Method::statistics)
       throw Error(fmt::format("{} has no values on one side: record with `--level values`",
                               pair.candidate.name));
-    pair.status = pair.rel_error == 0 && pair.reference.type == pair.candidate.type
+    // The estimate takes any two masks to agree.
+    const bool has_same_mask =
+        std::min(mildest_mask, inquiry.reference.summary(tie.reference).min) ==
+        std::min(mildest_mask, inquiry.candidate.summary(tie.candidate).min);
+    pair.status = pair.rel_error == 0 && has_same_mask && pair.reference.type == pair.candidate.type
                       ? Status::identical
                       : Status::diverged;
     pair.explanation = pair.status == Status::diverged ? "the sketches differ" : "";

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/diff/arrays.h"
+#include "analysis/diff/masks.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
@@ -10,7 +10,25 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-bool has_mask(const Summary& summary) { return summary.neg_inf > 0 || is_masked(summary.min); }
+/// The largest of many scores is about this many times their RMS.
+constexpr double peak_over_rms = 3;
+
+/// A sketch leaves out -Inf and the lowest float32, and is swamped by any milder mask.
+bool is_sketched_without_mask(const Summary& values) {
+  return !has_finite_mask(values) || values.min <= -largest_sketched;
+}
+
+/// These are the statistics that no mask has a part in. Hardly any change leaves them all alone.
+bool agree_beside_masks(const Summary& a, const Summary& b) {
+  return a.max == b.max && a.abs_min == b.abs_min && a.zero == b.zero &&
+         a.positive() == b.positive();
+}
+
+double unmasked_rms(Graph& graph, NodeId id) {
+  const Summary& values = graph.summary(id);
+  if (!has_finite_mask(values)) return graph.rms(id);
+  return values.max > mildest_mask ? std::abs(values.max) / peak_over_rms : 0;
+}
 
 /// The size of the terms that an op adds up, over that of its result.
 double cancellation(Graph& graph, NodeId id, const std::vector<NodeId>& inputs) {
@@ -39,8 +57,8 @@ double cancellation(Graph& graph, NodeId id, const std::vector<NodeId>& inputs) 
 
 }  // namespace
 
-double estimate_error(Graph& reference, NodeId reference_id, Graph& candidate,
-                      NodeId candidate_id) {
+std::optional<double> estimate_error(Graph& reference, NodeId reference_id, Graph& candidate,
+                                     NodeId candidate_id) {
   const Summary& a = reference.summary(reference_id);
   const Summary& b = candidate.summary(candidate_id);
   const bool masked = has_mask(a) && has_mask(b);
@@ -55,12 +73,19 @@ double estimate_error(Graph& reference, NodeId reference_id, Graph& candidate,
   };
   const auto left = sketch_of(reference, reference_id);
   const auto right = sketch_of(candidate, candidate_id);
+  const bool spoils_moments =
+      masked && (has_finite_mask(a) || has_finite_mask(b) || a.neg_inf != b.neg_inf);
+  const bool has_sketches =
+      left && right && (!masked || (is_sketched_without_mask(a) && is_sketched_without_mask(b)));
+  if (spoils_moments && !has_sketches)
+    return agree_beside_masks(a, b) ? std::optional(0.0) : std::nullopt;
+
   // No two tensors are closer than their means and their spreads.
-  double distance = masked ? 0
-                           : std::hypot(a.mean - b.mean, a.std - b.std) *
-                                 std::sqrt(static_cast<double>(a.finite()));
-  double norm = masked ? 0 : a.norm();
-  if (left && right) {
+  double distance = spoils_moments ? 0
+                                   : std::hypot(a.mean - b.mean, a.std - b.std) *
+                                         std::sqrt(static_cast<double>(a.finite()));
+  double norm = a.norm();
+  if (has_sketches) {
     double squares = 0;
     double reference_squares = 0;
     for (std::size_t i = 0; i < left->size(); ++i) {
@@ -68,7 +93,7 @@ double estimate_error(Graph& reference, NodeId reference_id, Graph& candidate,
       reference_squares += std::pow(double{(*left)[i]}, 2);
     }
     distance = std::max(std::sqrt(squares), distance - 1e-6 * norm);
-    if (masked) norm = std::sqrt(reference_squares);
+    if (spoils_moments) norm = std::sqrt(reference_squares);
   }
   return distance == 0 ? 0 : distance / norm;
 }
@@ -80,7 +105,12 @@ double grown_error(Graph& graph, NodeId id, double inherited) {
   std::ranges::copy_if(node.inputs, std::back_inserter(inputs), [&](NodeId input) {
     return graph[input].is_float() && graph[input].size > 0 && !has_mask(graph.summary(input));
   });
-  if (inputs.empty()) return inherited;
+  const bool is_exponential = is_one_of(stem, "softmax safe_softmax soft_max exp sin cos");
+  if (inputs.empty()) {
+    const bool reads_masked_scores = is_exponential && !node.inputs.empty();
+    return inherited *
+           (reads_masked_scores ? std::max(2.0, 2 * unmasked_rms(graph, node.inputs[0])) : 1);
+  }
   const double grown = inherited * cancellation(graph, id, inputs);
 
   // Near a pole, the smallest elements decide the result, and their errors may be of any size.
@@ -98,8 +128,7 @@ double grown_error(Graph& graph, NodeId id, double inherited) {
   if (stem.find("attention") != stem.npos || stem == "flash_attn_ext")
     return grown *
            std::max(2.0, 2 * graph.rms(inputs[0]) * graph.rms(inputs[inputs.size() > 1 ? 1 : 0]));
-  if (is_one_of(stem, "softmax safe_softmax soft_max exp sin cos"))
-    return grown * std::max(2.0, 2 * graph.rms(inputs[0]));
+  if (is_exponential) return grown * std::max(2.0, 2 * graph.rms(inputs[0]));
   const bool is_linear =
       node.moves || is_one_of(stem, "add sub mul div neg scale mm addmm bmm mul_mat matmul gemm");
   return is_linear ? grown : 2 * grown;

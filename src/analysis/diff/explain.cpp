@@ -8,6 +8,8 @@
 
 #include "analysis/diff/alignment.h"
 #include "analysis/diff/arrays.h"
+#include "kernels/convert.h"
+#include "kernels/decode.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
@@ -22,7 +24,7 @@ struct Fit {
 
   void add(double expected, double got) {
     const double error = got - expected;
-    if (!std::isfinite(error) || is_masked(expected)) return;
+    if (!std::isfinite(error)) return;
     count += 1;
     expected_squares += expected * expected;
     cross += expected * error;
@@ -213,6 +215,25 @@ class Residual {
   std::vector<Fit> channels_;
 };
 
+/// Empty unless the largest error is at an element that is masked.
+std::string mask_account(const Tensor& expected, const Tensor& got, const Difference& difference) {
+  if (difference.max_abs_at < 0) return {};
+  const auto worst_of = [&](const Tensor& tensor) {
+    const View& view = tensor.view();
+    return read_element(view, view.bytes() + difference.max_abs_at * itemsize(view.dtype));
+  };
+  const auto is_masked = [&](const Tensor& tensor) {
+    return is_usual_mask(worst_of(tensor)) && has_mask(summarize(tensor.view()));
+  };
+  const std::string place = format_shape(unravel(difference.max_abs_at, got.shape()));
+  if (is_masked(expected) && is_masked(got))
+    return fmt::format("a mask of {} where {} was expected, as at {}", format_number(worst_of(got)),
+                       format_number(worst_of(expected)), place);
+  if (difference.mismatched > 0 || is_masked(expected) == is_masked(got)) return {};
+  return fmt::format("masked in the {} only, as at {}", is_masked(got) ? "candidate" : "reference",
+                     place);
+}
+
 }  // namespace
 
 std::string scale_text(double scale) { return "scale " + factor_text(scale); }
@@ -222,15 +243,18 @@ double best_scale(const Tensor& expected, const Tensor& got) {
   return compare(expected.view(), got.view()).cosine * norms;
 }
 
-std::string explain(const Tensor& expected, const Tensor& got) {
-  const Difference difference = compare_unmasked(expected, got);
+std::string explain(const Tensor& expected, const Tensor& got, double mask_tolerance) {
+  const Difference difference = compare_unmasked(expected, got, mask_tolerance);
+  if (std::string account = mask_account(expected, got, difference); !account.empty())
+    return account;
   if (difference.mismatched > 0) {
     return fmt::format("NaN or Inf on one side only, in {} of {} elements, first at {}",
                        difference.mismatched, difference.count,
                        format_shape(unravel(difference.max_abs_at, got.shape())));
   }
   if (difference.rel_error < 1e-7) return "a difference in the last digits";
-  return Residual(expected, got).account();
+  const auto [left, right] = without_masks(expected, got, mask_tolerance);
+  return Residual(left, right).account();
 }
 
 }  // namespace tensorblame

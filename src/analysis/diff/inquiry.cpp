@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/diff/masks.h"
 #include "tensor/words.h"
 
 namespace tensorblame {
@@ -21,7 +22,7 @@ constexpr std::size_t most_explained = 64;
 /// Masks and constants look like one another, and like nothing else.
 bool is_featureless(const Summary& summary) {
   return summary.finite() == 0 || (summary.count > 1 && summary.min == summary.max) ||
-         (summary.count > 16 && summary.zero > 0 && summary.max <= 0 && summary.min < -6e4) ||
+         (summary.count > 16 && summary.zero > 0 && summary.max <= 0 && has_finite_mask(summary)) ||
          (summary.count > 16 && summary.min == 0 && summary.max == 1 &&
           std::abs(summary.mean * static_cast<double>(summary.count) -
                    static_cast<double>(summary.positive())) < 0.01);
@@ -406,6 +407,8 @@ void Inquiry::tie_by_value(NodeId id) {
 }
 
 void Inquiry::accept(Tie tie, const NodeSet& dropped) {
+  // The next pair, such as the softmax of these scores, is then judged for this op too.
+  if (tie.judgement.is_hidden) return;
   for (const NodeId id : dropped) ties.remove(id);
   // A suspect that this result did not need was not what it looked like.
   for (bool again = tie.is_by_value() && candidate.has_edges(); std::exchange(again, false);) {

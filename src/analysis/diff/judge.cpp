@@ -5,6 +5,7 @@
 
 #include "analysis/diff/arrays.h"
 #include "analysis/diff/estimate.h"
+#include "analysis/diff/masks.h"
 #include "kernels/decode.h"
 
 namespace tensorblame {
@@ -107,7 +108,9 @@ void Judge::measure_total(const Tie& tie, Judgement& judgement) {
     judgement.total = judgement.difference->rel_error;
     return;
   }
-  judgement.total = estimate_error(reference_, tie.reference, candidate_, tie.candidate);
+  const auto error = estimate_error(reference_, tie.reference, candidate_, tie.candidate);
+  judgement.total = error.value_or(Summary::none);
+  judgement.is_hidden = !error && !options_.exact;
   const auto has_sketch = [](const Item& item) {
     return item.sketch != nullptr || item.values != nullptr;
   };
@@ -153,7 +156,8 @@ void Judge::judge_by_growth(const Case& context, Judgement& judgement) {
   // Noise hardly changes a tensor's size, so a scale shows from under much more of it.
   const Summary& ours = reference_.summary(tie.reference);
   const Summary& theirs = candidate_.summary(tie.candidate);
-  if (ours.count == theirs.count && ours.finite() - ours.zero >= 256 && !is_masked(ours.min)) {
+  if (ours.count == theirs.count && ours.finite() - ours.zero >= 256 && !has_finite_mask(ours) &&
+      !has_finite_mask(theirs)) {
     const double scale = std::min(std::abs(theirs.norm() / ours.norm() - 1),
                                   std::abs(theirs.abs_mean / ours.abs_mean - 1));
     if (scale > 0.6 * judgement.total &&
@@ -253,8 +257,9 @@ Judgement Judge::judge(const Tie& tie, const NodeSet& dropped) {
   Judgement judgement;
   measure_total(tie, judgement);
   judgement.own = judgement.total;
-  if (options_.exact && !tie.is_by_value()) {
-    judgement.passes = true;  // Bits are compared once all the pairs are known.
+  // Bits are compared once all the pairs are known.
+  if (judgement.is_hidden || (options_.exact && !tie.is_by_value())) {
+    judgement.passes = true;
     return judgement;
   }
   const bool is_input = theirs.is_leaf && candidate_.has_edges() && theirs.item.id != 0;

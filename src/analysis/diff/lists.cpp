@@ -182,20 +182,23 @@ class ListDiff {
     const double epsilon =
         epsilon_of_pair(reference_[ours].item, candidate_[theirs].item, stated_.weights);
     Tie tie{ours, theirs, alignment, paired_by};
+    const double mask_tolerance = margin * epsilon;
     const StoredCheck check = by_bounds_ ? StoredCheck{compare(expected.view(), got.view())}
-                                         : check_stored(expected, got, epsilon);
+                                         : check_stored(expected, got, epsilon, mask_tolerance);
     const double error = check.difference.rel_error;
-    tie.judgement = {check.passes,    false, Method::rounding,
-                     error,           error, by_bounds_ ? Summary::none : check.limit,
-                     check.difference};
+    tie.judgement = {.passes = check.passes,
+                     .total = error,
+                     .own = error,
+                     .limit = by_bounds_ ? Summary::none : check.limit,
+                     .difference = check.difference};
     Pair& pair = pairs_[theirs].emplace_back(pair_of(reference_, candidate_, tie));
     rejudge(pair, expected, got, options_, by_bounds_);
     if (pair.status == Status::diverged && pair.explanation.empty() &&
         explained_++ < most_explained) {
       const WeightMatch* match =
           by_bounds_ || options_.exact ? nullptr : weights_.match(ours, theirs);
-      pair.explanation =
-          match != nullptr && match->scale ? scale_text(*match->scale) : explain(expected, got);
+      pair.explanation = match != nullptr && match->scale ? scale_text(*match->scale)
+                                                          : explain(expected, got, mask_tolerance);
     }
   }
 

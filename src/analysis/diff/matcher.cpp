@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/diff/arrays.h"
+#include "analysis/diff/masks.h"
 #include "kernels/decode.h"
 #include "kernels/sketch.h"
 
@@ -27,7 +27,9 @@ class Sampler {
                             ? static_cast<const float*>(view_.data)[index]
                             : static_cast<float>(read_element(
                                   view_, view_.bytes() + index * itemsize(view_.dtype)));
-    return std::abs(value) < 65000 || (!is_masked(value) && std::isfinite(value)) ? value : NAN;
+    return std::abs(value) < -mildest_mask || (std::isfinite(value) && !is_usual_mask(value))
+               ? value
+               : NAN;
   }
 
  private:

@@ -11,6 +11,7 @@ namespace tensorblame {
 struct Judgement {
   bool passes = false;
   bool is_impossible = false;  ///< The two cannot stand for each other, however alike they look.
+  bool is_hidden = false;      ///< Masks keep the error from being measured, so no tie is made.
   Method method = Method::rounding;
   double total = 0;
   double own = 0;

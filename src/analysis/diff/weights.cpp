@@ -32,8 +32,9 @@ bool has_wrong_row(const Tensor& reference, const Tensor& candidate, double epsi
 
 }  // namespace
 
-StoredCheck check_stored(const Tensor& reference, const Tensor& candidate, double epsilon) {
-  StoredCheck check{compare_unmasked(reference, candidate), margin * epsilon};
+StoredCheck check_stored(const Tensor& reference, const Tensor& candidate, double epsilon,
+                         double mask_tolerance) {
+  StoredCheck check{compare_unmasked(reference, candidate, mask_tolerance), margin * epsilon};
   const double error = check.difference.rel_error;
   check.passes = error <= check.limit;
   if (error == 0 || !std::isfinite(error)) return check;

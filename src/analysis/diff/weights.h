@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/diff/graph.h"
+#include "analysis/diff/masks.h"
 #include "analysis/diff/matcher.h"
 #include "tensorblame/compare.h"
 
@@ -16,7 +17,9 @@ struct StoredCheck {
 };
 
 /// Whether two stored tensors, dense and of one shape, differ only by their types' rounding.
-StoredCheck check_stored(const Tensor& reference, const Tensor& candidate, double epsilon);
+/// `mask_tolerance` is that of `without_masks`.
+StoredCheck check_stored(const Tensor& reference, const Tensor& candidate, double epsilon,
+                         double mask_tolerance = any_masks_agree);
 
 struct WeightMatch {
   NodeId reference;
