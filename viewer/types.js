@@ -116,9 +116,13 @@
  */
 
 /**
+ * @typedef {{kind: string, reason: string, remedy: string, at: ?Side}} Doubt
+ *
  * @typedef {object} Diff
  * @property {string} verdict
  * @property {?Pair} first
+ * @property {Doubt[]} doubts
+ * @property {?{last: Side, checked: number, total: number}} reach
  * @property {Pair[]} pairs
  * @property {Side[]} span
  * @property {(Side & {side: string, covered: boolean, fails: boolean})[]} unpaired

@@ -21,7 +21,10 @@ def diff(
     mean_abs: float | None = None,
     tolerances: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Return what `tensorblame diff --json` prints. The keywords are that command's options."""
+    """Return what `tensorblame diff --json` prints. The keywords are that command's options.
+
+    Only the verdicts "identical" and "noise" are a pass. With "inconclusive", `doubts` says why.
+    """
     pairs = list((map or {}).items())
     bounds = (max_abs, mean_abs, tolerances)
     result = _core.diff(reference, candidate, pairs, exact, precision, *bounds, sys.executable)

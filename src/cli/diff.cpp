@@ -39,6 +39,11 @@ int run_diff(const DiffArguments& arguments) {
       throw Error(
           "tolerances come from a good run, with values, equal shapes and no NaN: compare the two "
           "without --write-tolerances");
+    // Whoever takes a run to be good has answered the doubt about its limits, but no other.
+    for (const Doubt& doubt : result.doubts) {
+      if (doubt.kind != Doubt::Kind::loose_limit)
+        throw Error("tolerances come from a run that was checked in full, but " + doubt.reason);
+    }
     Staging staging(arguments.new_tolerances, false);
     write_new_file(staging.path(), tolerances_json(result));
     staging.commit();
@@ -71,6 +76,7 @@ void add_diff(CLI::App& app, int& status) {
       ->excludes(all);
   command->add_flag("--json", arguments->json, "Print one JSON document");
   command->footer(
+      "The status is 0 for identical or noise, 1 for diverged, and 2 for inconclusive.\n\n"
       "Example:\n"
       "  tensorblame run -o ref  --level values -- python reference.py\n"
       "  tensorblame run -o port --level values -- llama-completion -m model.gguf -p Hello -n 1\n"

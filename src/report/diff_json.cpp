@@ -23,10 +23,31 @@ void write_side_fields(JsonWriter& json, const Side& side) {
   json.key("inner").object([&] { write_line(json, side.inner_line); });
 }
 
+void write_side(JsonWriter& json, const Side& side) {
+  json.object([&] { write_side_fields(json, side); });
+}
+
+void write_doubt(JsonWriter& json, const Doubt& doubt) {
+  json.object([&] {
+    json.field("kind", name(doubt.kind));
+    json.field("reason", doubt.reason);
+    json.field("remedy", doubt.remedy);
+    doubt.at ? write_side(json.key("at"), *doubt.at) : json.field("at", std::nullopt);
+  });
+}
+
+void write_reach(JsonWriter& json, const Reach& reach) {
+  json.object([&] {
+    write_side(json.key("last"), reach.last);
+    json.field("checked", reach.checked);
+    json.field("total", reach.total);
+  });
+}
+
 void write_pair(JsonWriter& json, const Pair& pair) {
   json.object([&] {
-    json.key("reference").object([&] { write_side_fields(json, pair.reference); });
-    json.key("candidate").object([&] { write_side_fields(json, pair.candidate); });
+    write_side(json.key("reference"), pair.reference);
+    write_side(json.key("candidate"), pair.candidate);
     json.field("status", name(pair.status));
     json.field("rel_error", if_number(pair.rel_error));
     const Difference difference = pair.difference.value_or(Difference{});
@@ -54,8 +75,9 @@ std::string diff_json(const Diff& diff) {
   json.object([&] {
     json.field("verdict", name(diff.verdict));
     diff.first ? write_pair(json.key("first"), *diff.first) : json.field("first", std::nullopt);
-    json.key("span").array(
-        diff.span, [&](const Side& side) { json.object([&] { write_side_fields(json, side); }); });
+    json.key("doubts").array(diff.doubts, [&](const Doubt& doubt) { write_doubt(json, doubt); });
+    diff.reach ? write_reach(json.key("reach"), *diff.reach) : json.field("reach", std::nullopt);
+    json.key("span").array(diff.span, [&](const Side& side) { write_side(json, side); });
     json.key("inputs").array(diff.inputs, pair);
     json.key("pairs").array(diff.pairs, pair);
     json.key("unpaired").array(diff.unpaired, [&](const Unpaired& tensor) {

@@ -26,6 +26,16 @@ std::string label_of(const Side& side) {
   return printable(names_op ? side.name : fmt::format("{} ({})", side.name, op));
 }
 
+std::string place_of(const Side& side) {
+  return label_of(side) + (side.step > 0 ? fmt::format(", in step {}", side.step) : "");
+}
+
+std::string indented(const Rows& rows) {
+  std::string text;
+  for (const std::string& line : align_columns(rows)) text += "  " + line + "\n";
+  return text;
+}
+
 /// Empty if the file has changed since the op ran, and may no longer have that line.
 std::string source_text(const SourceLine& where, std::int64_t time) {
   struct stat status{};
@@ -93,22 +103,39 @@ std::string finding_text(const Diff& diff) {
                                            fmt::join(others, ", "),
                                            others.size() < diff.span.size() ? ", ..." : "")});
   }
-  std::string text = fmt::format(
-      "diverged at {}{}\n\n", label_of(first.candidate),
-      first.candidate.step > 0 ? fmt::format(", in step {}", first.candidate.step) : "");
-  for (const std::string& line : align_columns(rows)) text += "  " + line + "\n";
-  return text;
+  return fmt::format("diverged at {}\n\n{}", place_of(first.candidate), indented(rows));
+}
+
+std::string reach_text(const Reach& reach) {
+  return fmt::format("as far as {}, which covers {} of the reference's {}", place_of(reach.last),
+                     reach.checked, counted(reach.total, "tensor"));
+}
+
+std::string doubts_text(const Diff& diff) {
+  Rows rows;
+  for (const Doubt& doubt : diff.doubts) {
+    if (&doubt != diff.doubts.data()) rows.push_back({"also", printable(doubt.reason)});
+    if (doubt.at) add_side(rows, "candidate", *doubt.at);
+    rows.push_back({"try", doubt.remedy});
+  }
+  rows.push_back({"so far", fmt::format("no divergence in {}{}", counted(diff.pairs.size(), "pair"),
+                                        diff.reach ? ", " + reach_text(*diff.reach) : "")});
+  return fmt::format("inconclusive: {}\n\n{}", printable(diff.doubts.front().reason),
+                     indented(rows));
 }
 
 std::string headline(const Diff& diff) {
   if (diff.first) return finding_text(diff);
   if (diff.verdict == Status::diverged) return "diverged: a tensor is missing\n";
-  if (diff.verdict == Status::identical) return "identical: no pair differs\n";
+  if (diff.verdict == Status::inconclusive) return doubts_text(diff);
+  const std::string reach = diff.reach ? ", " + reach_text(*diff.reach) : "";
+  if (diff.verdict == Status::identical)
+    return fmt::format("identical: no pair differs{}\n", reach);
   const Pair& worst = *std::ranges::max_element(diff.pairs, {}, &Pair::rel_error);
   const Pair& last = diff.pairs.back();
   return fmt::format(
-      "noise: no pair is wrong beyond rounding. The relative error is {} at the last, {}{}\n",
-      error_text(last.rel_error), label_of(last.candidate),
+      "noise: no pair is wrong beyond rounding{}. The relative error is {} at the last, {}{}\n",
+      reach, error_text(last.rel_error), label_of(last.candidate),
       &worst == &last ? ""
                       : fmt::format(", and at most {}, at {}", error_text(worst.rel_error),
                                     label_of(worst.candidate)));
@@ -226,7 +253,10 @@ std::string bounds_text(const Diff& diff, DiffRows shown) {
                         "-", "-"});
   }
   const std::string finding =
-      diff.first && shown != DiffRows::failing ? finding_text(diff) + "\n" : "";
+      diff.verdict == Status::inconclusive       ? doubts_text(diff) + "\n"
+      : diff.first && shown != DiffRows::failing ? finding_text(diff) + "\n"
+      : diff.reach ? "note: the candidate was checked " + reach_text(*diff.reach) + "\n"
+                   : "";
   return (rows.size() > 1 ? table(rows) + "\n" : "") + finding + notes_text(diff) +
          fmt::format("{}/{} tensors within tolerance\n", passed, total);
 }

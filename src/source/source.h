@@ -109,6 +109,9 @@ struct Item {
   bool is_copy = false;           ///< It is an op's input, stored a second time.
   bool follows_in_order = false;  ///< Its inputs are not known, but are among the items before it.
 
+  /// It lies in a subfolder below a model's own weights, so it may be of another copy of them.
+  bool is_optional = false;
+
   /// Other tools' dumps keep less than a whole summary. A statistic that is not known is NaN, and
   /// `zero` is -1 if the signs were not counted.
   struct Known {
@@ -128,7 +131,8 @@ struct Item {
   std::shared_ptr<const Call> call;
   double update_ratio = Summary::none;
   bool ratio_is_exact = false;
-  std::string skipped;  ///< Why it has neither a summary nor values.
+  std::string skipped;            ///< Why it has neither a summary nor values.
+  bool is_unread_tensor = false;  ///< What was skipped is a tensor, and not text or another object.
 
   /// The stored summary, or one made from the values and then kept. It must not be skipped.
   const Summary& summarize();

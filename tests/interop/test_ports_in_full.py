@@ -19,6 +19,7 @@ def test_random_llama(user, outliers, bug, kind, flash):
     model = make_case(user.folder, bug, kind, SEED, outliers)
     diff = diff_port(user, model, "-fa", flash, "--no-warmup")
     assert blamed(diff) in (ALL_BUGS[bug].accept if bug else [None])
+    assert diff["verdict"] == ("diverged" if bug else "noise")
 
 
 @pytest.mark.parametrize("release", [5649, 8646])
@@ -26,7 +27,7 @@ def test_random_llama(user, outliers, bug, kind, flash):
 def test_older_releases(user, release, bug):
     diff = diff_port(user, make_case(user.folder, bug, "q8_0"), release=release)
     assert blamed(diff) in (ALL_BUGS[bug].accept if bug else [None])
-    assert len(diff["pairs"]) > 60
+    assert (len(diff["pairs"]) > 60, diff["doubts"]) == (True, [])
     command = llama_command("-n", "32", release=release)
     options = {"input": "", "errors": "replace"}
     assert (
@@ -70,7 +71,7 @@ def test_gpt2_in_llama_cpp(user, gpt2, kind, bug, node):
         == 0
     )
     diff = user.json("diff", gpt2 / "ref", "port")
-    assert (blamed(diff) or [None])[0] == node
+    assert ((blamed(diff) or [None])[0], diff["doubts"]) == (node, [])
 
 
 @pytest.mark.parametrize("bug", [None, "epsilon", "transposed", "residual", "softmax_axis"])
@@ -88,7 +89,7 @@ def test_gpt2_in_onnx_runtime(user, gpt2, bug):
     if bug == "softmax_axis":  # The reference's attention is one op.
         assert node in [x["name"] for x in diff["span"]]
     else:
-        assert (blamed(diff) or [None])[0] == node
+        assert ((blamed(diff) or [None])[0], diff["doubts"]) == (node, [])
 
 
 def test_whisper_cpp(user):

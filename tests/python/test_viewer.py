@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import torch
 from browser import Browser, serving
 from conftest import DATA, EXECUTABLE, PROGRAMS, ROOT, Workspace
 from safetensors.numpy import save_file
@@ -245,3 +246,15 @@ def test_results_show_themselves_in_a_notebook(demo):
     assert "<td>-3</td>" in tensorblame.summarize(np.array([1.0, -3.0]))._repr_html_()
     assert "max_ulp" in tensorblame.compare(np.ones(2), np.ones(2))._repr_html_()
     assert "identical" in tensorblame.diff(*[DATA / "traces" / "1-sketch"] * 2)._repr_html_()
+
+
+def test_an_inconclusive_diff_says_why_and_what_to_try(page, tmp_path):
+    with tensorblame.record(tmp_path / "ref"):
+        torch.ones(4).exp().sin()
+    with pytest.raises(EOFError), tensorblame.record(tmp_path / "port"):
+        torch.ones(4).exp()
+        raise EOFError
+    with serving("ref", "port", cwd=tmp_path) as address:
+        page.open(address)
+        assert page.text(".unsure h1") == "the candidate ended with an error"
+        assert "record it again" in page.text("dl")

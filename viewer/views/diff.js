@@ -1,4 +1,4 @@
-/** @import {Diff, Pair, Side, Value, View} from "viewer/types.js" */
+/** @import {Diff, Doubt, Pair, Side, Value, View} from "viewer/types.js" */
 import { ask } from "viewer/api.js";
 import { chartWidth, facts, h, list, orReason, section, svg } from "viewer/dom.js";
 import { counted, line, number } from "viewer/format.js";
@@ -31,6 +31,7 @@ export async function diffView(state, overview) {
   const unchecked = diff.unpaired.filter(({ covered }) => !covered);
   return [
     headline(diff),
+    ...diff.doubts.map(doubtPart),
     ...diff.pairs.length > 1
       ? [section("Error against depth", errorPlot(diff.pairs, overview.first, position))]
       : [],
@@ -45,19 +46,32 @@ export async function diffView(state, overview) {
 }
 
 /** @param {Diff} diff */
-function headline({ verdict, first, pairs }) {
+function headline({ verdict, first, pairs, doubts, reach }) {
+  if (verdict === "inconclusive") return banner("unsure", "Inconclusive", doubts[0].reason);
+  const all = `All ${counted(pairs.length, "pair")}`;
+  const far = reach
+    ? `, as far as ${reach.last.name}, which covers ${reach.checked} of the reference's ${
+      counted(reach.total, "tensor")
+    }`
+    : "";
   if (verdict === "identical") {
-    return banner("good", "Identical", `All ${counted(pairs.length, "pair")} hold the same values`);
+    return banner("good", "Identical", `${all} hold the same values${far}`);
   }
-  if (verdict === "noise") {
-    return banner("good", "Noise", `All ${counted(pairs.length, "pair")} differ only by rounding`);
-  }
+  if (verdict === "noise") return banner("good", "Noise", `${all} differ only by rounding${far}`);
   if (!first) return banner("bad", "Diverged", "A tensor is missing");
   return banner(
     "bad",
     "Diverged",
     `First wrong at ${first.candidate.name}${first.explanation ? `: ${first.explanation}` : ""}`,
   );
+}
+
+/** The first doubt's reason is the headline. @param {Doubt} doubt @param {number} position */
+function doubtPart({ reason, remedy, at }, position) {
+  return facts([["Also", position > 0 && reason], ["Candidate", at && describe(at)], [
+    "Try",
+    remedy,
+  ]]);
 }
 
 /** @param {Diff} diff @param {Pair} pair @param {?number} position @param {Record<string, string>} state */

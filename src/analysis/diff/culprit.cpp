@@ -193,7 +193,8 @@ class Search {
   /// as a softmax, has only gone on where the reference stopped.
   bool is_near_copy(const Tie& guess) const {
     const Judgement& judgement = guess.judgement;
-    return candidate_[guess.candidate].readers.empty() && judgement.difference &&
+    return candidate_[guess.candidate].readers.empty() && !candidate_.losses().is_cut_short() &&
+           !reference_.losses().is_cut_short() && judgement.difference &&
            (judgement.own < 0.3 || judgement.difference->cosine > 0.999) &&
            candidate_[guess.candidate].stem.find("max") == std::string::npos;
   }

@@ -7,6 +7,7 @@
 
 #include "analysis/diff/bounds.h"
 #include "analysis/diff/culprit.h"
+#include "analysis/diff/doubts.h"
 #include "analysis/diff/explain.h"
 #include "analysis/diff/lists.h"
 
@@ -59,6 +60,44 @@ void list_unpaired(const Inquiry& inquiry, Diff& diff) {
   }
 }
 
+void note_last_tensors(const Graph& reference, const Graph& candidate, const Results& results,
+                       Diff& diff) {
+  for (const bool in_reference : {false, true}) {
+    const Graph& graph = in_reference ? reference : candidate;
+    const Tails& tails = in_reference ? results.reference_tails() : results.candidate_tails();
+    for (NodeId id = graph.size(); id-- > 0;) {
+      if (!tails.computes(id) ||
+          (!in_reference && diff.steps_left_out.contains(graph[id].item.step)))
+        continue;
+      if (tails[id].is_open)
+        diff.notes.push_back(fmt::format(
+            "the {} ends in {}, which nothing on the other side stands for: it was not checked",
+            in_reference ? "reference" : "candidate", graph[id].item.name));
+      break;
+    }
+  }
+}
+
+/// That no pair has diverged is not yet a pass: the fault may lie where there is no pair.
+void look_past_pairs(Graph& reference, Graph& candidate, const DiffOptions& options, Diff& diff) {
+  Results results(reference, candidate, diff);
+  // Where either was cut short, a last op is only the last that happened to be recorded.
+  const bool has_last_ops = reference.has_edges() && !diff.by_bounds &&
+                            !reference.losses().is_cut_short() &&
+                            !candidate.losses().is_cut_short();
+  if (has_last_ops) diff.first = results.spoiling_op();
+  if (diff.first) {
+    diff.verdict = Status::diverged;
+    return;
+  }
+  add_doubts(reference, candidate, results, options, diff);
+  if (!diff.doubts.empty()) {
+    diff.verdict = Status::inconclusive;
+  } else if (reference.has_edges() || candidate.has_edges()) {
+    note_last_tensors(reference, candidate, results, diff);
+  }
+}
+
 void add_notes(const Inquiry& inquiry, const DiffOptions& options, Diff& diff) {
   if (const auto& steps = inquiry.tokens.foreign_steps; !steps.empty() && !diff.pairs.empty()) {
     diff.notes.push_back(steps.size() == 1
@@ -72,21 +111,6 @@ void add_notes(const Inquiry& inquiry, const DiffOptions& options, Diff& diff) {
   if (inquiry.stopped_at)
     diff.notes.push_back(fmt::format("after several divergences, the search stopped at {}",
                                      inquiry.candidate[*inquiry.stopped_at].item.name));
-  for (const bool in_reference : {false, true}) {
-    const Graph& graph = in_reference ? inquiry.reference : inquiry.candidate;
-    for (NodeId id = graph.size(); id-- > 0 && !diff.first;) {
-      const Node& node = graph[id];
-      if (node.is_ignored || !node.is_float() || node.is_weight || node.moves ||
-          (!in_reference && !inquiry.is_compared(id)))
-        continue;
-      if (in_reference ? inquiry.ties.to(id).empty() && !inquiry.covered_in_reference[id]
-                       : inquiry.ties.of(id) == nullptr && !inquiry.covered_in_candidate[id])
-        diff.notes.push_back(fmt::format(
-            "the {} ends in {}, which nothing on the other side stands for: it was not checked",
-            in_reference ? "reference" : "candidate", node.item.name));
-      break;
-    }
-  }
   const auto used = [&](Method method) {
     return std::ranges::count(diff.pairs, method, &Pair::method);
   };
@@ -134,12 +158,19 @@ Diff diff_graphs(Graph& reference, Graph& candidate, Partners partners, const Di
         return pair.candidate.name == diff.first->candidate.name;
       }))
     diff.first.reset();
+  diff.steps_left_out = inquiry.tokens.foreign_steps;
   list_unpaired(inquiry, diff);
   add_notes(inquiry, options, diff);
   return diff;
 }
 
 [[noreturn]] void reject_unpaired(const Graph& reference, const Graph& candidate) {
+  for (const Graph* graph : {&candidate, &reference}) {
+    if (graph->losses().is_cut_short())
+      throw Error(fmt::format("no tensor could be paired, and the {} {}",
+                              graph == &candidate ? "candidate" : "reference",
+                              graph->losses().interruption));
+  }
   if (reference.size() == 0 || candidate.size() == 0)
     throw Error(
         fmt::format("the {} holds no tensor", reference.size() == 0 ? "reference" : "candidate"));
@@ -157,7 +188,7 @@ Diff diff_graphs(Graph& reference, Graph& candidate, Partners partners, const Di
 }  // namespace
 
 std::string_view name(Status status) {
-  constexpr std::array<std::string_view, 3> names{"identical", "noise", "diverged"};
+  constexpr std::array<std::string_view, 4> names{"identical", "noise", "inconclusive", "diverged"};
   return names.at(static_cast<std::size_t>(status));
 }
 
@@ -165,6 +196,12 @@ std::string_view name(Method method) {
   constexpr std::array<std::string_view, 7> names{"bits",   "bounds", "rounding",  "replay",
                                                   "growth", "sketch", "statistics"};
   return names.at(static_cast<std::size_t>(method));
+}
+
+std::string_view name(Doubt::Kind kind) {
+  constexpr std::array<std::string_view, 6> names{"cut_short", "unrecorded",       "unread_tensors",
+                                                  "few_pairs", "unchecked_result", "loose_limit"};
+  return names.at(static_cast<std::size_t>(kind));
 }
 
 Side side_of(const Item& item) {
@@ -179,7 +216,10 @@ std::optional<Sensitivity> sensitivity_of(const Diff& diff) {
     if (pair.status != Status::diverged && pair.limit > 0 && std::isfinite(pair.limit))
       judged.push_back(&pair);
   }
-  if (judged.empty() || diff.by_bounds || diff.verdict == Status::identical) return std::nullopt;
+  if (judged.empty() || diff.by_bounds || std::ranges::all_of(diff.pairs, [](const Pair& pair) {
+        return pair.status == Status::identical;
+      }))
+    return std::nullopt;
   std::ranges::stable_sort(judged, {}, &Pair::limit);
   return Sensitivity{judged[judged.size() / 2]->limit, judged.back()};
 }
@@ -219,6 +259,7 @@ Diff diff(const Source& reference_source, const Source& candidate_source,
           suggest_bounds(reference.values(pair.reference_node), *pair.difference));
   }
   if (result.first || lacks_tensor) result.verdict = Status::diverged;
+  if (result.verdict != Status::diverged) look_past_pairs(reference, candidate, options, result);
   for (const std::string& gap : reference.gaps())
     result.unobserved.push_back("in the reference, " + gap);
   for (const std::string& gap : candidate.gaps())

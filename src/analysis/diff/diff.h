@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,7 @@ Side side_of(const Item& item);
 enum class Status : std::uint8_t {
   identical,
   noise,
+  inconclusive,  ///< Only of a whole diff: no pair diverged, but too little was checked.
   diverged,
 };
 std::string_view name(Status status);
@@ -70,6 +72,7 @@ struct Pair {
   Bounds bounds;
   std::string explanation;
   std::size_t reference_node = 0;
+  std::size_t candidate_node = 0;
   /// Loads the matched elements of both sides, in one shape. Empty if either has no values.
   std::function<std::pair<Tensor, Tensor>()> values;
 };
@@ -82,6 +85,31 @@ struct Unpaired {
   bool fails = false;
 };
 
+/// One reason why a diff with no divergence does not pass.
+struct Doubt {
+  enum class Kind : std::uint8_t {
+    cut_short,         ///< A program crashed, failed or is still running.
+    unrecorded,        ///< A trace lacks some of what its program did.
+    unread_tensors,    ///< A file has tensors that cannot be decoded.
+    few_pairs,         ///< Much of a checkpoint has no pair.
+    unchecked_result,  ///< The pairs stop short of the candidate's result.
+    loose_limit,       ///< The result is well off, and a fault could have passed as rounding.
+  };
+
+  Kind kind;
+  std::string reason;
+  std::string remedy;
+  std::optional<Side> at;  ///< The candidate's node to look at.
+};
+std::string_view name(Doubt::Kind kind);
+
+/// How far the pairs go, where the reference goes further.
+struct Reach {
+  Side last;                ///< The candidate's last node that has a pair.
+  std::size_t checked = 0;  ///< Of the tensors that the reference computes.
+  std::size_t total = 0;
+};
+
 struct Diff {
   Status verdict = Status::identical;
   std::vector<Pair> pairs;  ///< In the candidate's order.
@@ -89,13 +117,18 @@ struct Diff {
   std::vector<Side> span;    ///< Other nodes of the candidate that may be at fault in place of it.
   std::vector<Pair> inputs;  ///< The pairs that it is computed from.
   std::vector<Unpaired> unpaired;
+  std::set<std::int64_t> steps_left_out;  ///< The candidate ran them on other inputs.
+  std::vector<Doubt> doubts;
+  std::optional<Reach> reach;
   std::vector<std::string> notes;
   std::vector<std::string> unobserved;
   bool by_bounds = false;
   /// The bounds that this run suggests, in the reference's names. Only `suggests` fills it.
   std::vector<std::pair<std::string, Bounds>> suggested;
 
-  int exit_status() const { return verdict == Status::diverged ? 1 : 0; }
+  int exit_status() const {
+    return verdict == Status::diverged ? 1 : verdict == Status::inconclusive ? 2 : 0;
+  }
 };
 
 /// The least own error that the pairs which passed would have failed at.

@@ -61,7 +61,7 @@ std::optional<double> estimate_error(Graph& reference, NodeId reference_id, Grap
                                      NodeId candidate_id) {
   const Summary& a = reference.summary(reference_id);
   const Summary& b = candidate.summary(candidate_id);
-  const bool masked = has_mask(a) && has_mask(b);
+  const bool masked = reference[reference_id].is_float() && has_mask(a) && has_mask(b);
   if (a.nan != b.nan || a.pos_inf != b.pos_inf || (a.neg_inf != b.neg_inf && !masked))
     return infinity;
   if (a.finite() == 0 || b.finite() == 0) return 0;

@@ -223,7 +223,8 @@ std::string mask_account(const Tensor& expected, const Tensor& got, const Differ
     return read_element(view, view.bytes() + difference.max_abs_at * itemsize(view.dtype));
   };
   const auto is_masked = [&](const Tensor& tensor) {
-    return is_usual_mask(worst_of(tensor)) && has_mask(summarize(tensor.view()));
+    return is_float(tensor.dtype()) && is_usual_mask(worst_of(tensor)) &&
+           has_mask(summarize(tensor.view()));
   };
   const std::string place = format_shape(unravel(difference.max_abs_at, got.shape()));
   if (is_masked(expected) && is_masked(got))

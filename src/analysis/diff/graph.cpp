@@ -12,6 +12,14 @@ namespace {
 constexpr std::int64_t most_loaded_bytes = std::int64_t{2} << 30;
 constexpr std::size_t most_loaded_tensors = 4096;  // Each may be a mapping.
 
+/// Runtimes have many variants of each, such as MatMulNBits or `_int_mm`.
+bool is_product(std::string_view stem) {
+  const auto has = [&](std::string_view part) { return stem.find(part) != stem.npos; };
+  return stem.ends_with("mm") || is_one_of(stem, "mv addmv einsum flash_attn_ext") ||
+         (stem.starts_with("conv") && !stem.starts_with("convert")) || has("matmul") ||
+         has("mul_mat") || has("attention");
+}
+
 }  // namespace
 
 bool draws_random_numbers(const Node& node) {
@@ -21,7 +29,7 @@ bool draws_random_numbers(const Node& node) {
       "bernoulli exponential multinomial dropout poisson");
 }
 
-Graph::Graph(const Source& source) {
+Graph::Graph(const Source& source) : losses_(losses_of(source)) {
   std::vector<std::string> gaps = source.for_each([&](Item& item) { add(item); });
   std::ranges::move(gaps, std::back_inserter(gaps_));
   ignore_unused_random_fills();
@@ -44,7 +52,11 @@ std::optional<NodeId> Graph::find(std::uint64_t item_id) const {
 }
 
 void Graph::add(Item& item) {
-  if (!item.skipped.empty()) return gaps_.push_back(item.name + " (" + item.skipped + ")");
+  if (!item.skipped.empty()) {
+    losses_.skipped.insert(item.name);
+    if (item.is_unread_tensor) losses_.unread_tensors.insert(item.name);
+    return gaps_.push_back(item.name + " (" + item.skipped + ")");
+  }
   if (item.id == 0 && item.role == Role::activation && has_edges()) {
     // A module's output, which is the result of one of the last few ops under another name.
     for (NodeId back = 1; back <= std::min<NodeId>(size(), 4); ++back) {
@@ -66,7 +78,7 @@ void Graph::add(Item& item) {
   const bool has_op = item.id != 0 && !item.op.empty();
   if (has_op && runtime_ != Runtime::pytorch)
     runtime_ = item.op.starts_with("aten::") ? Runtime::pytorch : Runtime::other;
-  has_activations_ |= item.role != Role::weight;
+  has_activations_ |= item.role == Role::activation || item.role == Role::gradient;
   has_values_ |= item.values != nullptr;
   if (item.id != 0) by_id_[item.id] = id;
   Node& node = nodes_.emplace_back(Node{.item = std::move(item)});
@@ -80,9 +92,12 @@ void Graph::add(Item& item) {
   node.stem = type.stem;
   node.moves = type.effect == Effect::moves || type.effect == Effect::imports;
   add_edges(id);
-  has_matrices_ |= !node.moves && std::ranges::any_of(node.inputs, [&](NodeId input) {
+  const bool reads_matrix = !node.moves && std::ranges::any_of(node.inputs, [&](NodeId input) {
     return nodes_[input].is_matrix();
   });
+  has_matrices_ |= reads_matrix;
+  node.is_elementwise = type.flow == Flow::elementwise;
+  node.is_product = is_product(node.stem) || (reads_matrix && !node.is_elementwise);
 }
 
 /// A program may hand one step's output to the next as an input, as with a cache of keys.

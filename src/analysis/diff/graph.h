@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "source/source.h"
+#include "analysis/diff/losses.h"
 
 namespace tensorblame {
 
@@ -19,13 +19,16 @@ struct Node {
   std::int64_t size = 0;
   bool is_leaf = false;  ///< No op of the source made it.
   bool is_weight = false;
-  bool moves = false;       ///< Its op only copies, casts or selects.
+  bool moves = false;  ///< Its op only copies, casts or selects.
+  bool is_elementwise = false;
+  bool is_product = false;  ///< Its op multiplies matrices, convolves or attends.
   bool is_ignored = false;  ///< It is empty, a second copy, or a random fill that nothing uses.
 
   bool is_matrix() const {
     return is_weight &&
            std::ranges::count_if(item.shape, [](auto extent) { return extent > 1; }) > 1;
   }
+  bool is_forward() const { return item.role != Role::gradient && !item.is_update; }
   bool is_float() const { return can_be_non_finite(item.dtype); }
 };
 
@@ -47,6 +50,7 @@ class Graph {
   bool has_matrices() const { return has_matrices_; }
   /// What is missing from the source, as sentences.
   const std::vector<std::string>& gaps() const { return gaps_; }
+  const Losses& losses() const { return losses_; }
 
   /// Dense, in the item's own dtype. The node must have values.
   Tensor values(NodeId id);
@@ -64,6 +68,7 @@ class Graph {
   std::unordered_map<std::uint64_t, NodeId> by_id_;
   std::map<std::tuple<std::int64_t, std::int64_t, float, float>, NodeId> by_contents_;
   std::vector<std::string> gaps_;
+  Losses losses_;
   Runtime runtime_ = Runtime::none;
   bool has_activations_ = false;
   bool has_values_ = false;

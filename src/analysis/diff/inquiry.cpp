@@ -36,7 +36,8 @@ Inquiry::Inquiry(Graph& reference, Graph& candidate, Partners partners, const Di
       partners(std::move(partners)),
       judge(reference, candidate, ties, weights, options),
       covered_in_reference(reference.size()),
-      covered_in_candidate(candidate.size()) {}
+      covered_in_candidate(candidate.size()),
+      is_exact_(options.exact) {}
 
 bool Inquiry::is_compared(NodeId id) const {
   return !candidate[id].is_ignored && !tokens.foreign_steps.contains(candidate[id].item.step);
@@ -64,7 +65,9 @@ void Inquiry::run() {
     }
   }
   if (searches) drop_steps_on_other_inputs();
-  if (partners.is_same_program) judge_results();
+  if (partners.is_same_program && !reference.losses().is_cut_short() &&
+      !candidate.losses().is_cut_short())
+    judge_results();
 }
 
 /// Where one side has more ops before a pair, the two inputs at that place should still agree. The
@@ -456,10 +459,11 @@ void Inquiry::suspect(Tie tie, const NodeSet& dropped) {
 
 /// An op that is added to the end of a program, or taken off it, has no later pair to show in.
 void Inquiry::judge_results() {
-  const auto result_after = [](const Graph& graph, NodeId id, auto is_tied) {
+  const auto result_after = [](const Graph& graph, NodeId id, auto stops_at) {
     while (graph[id].readers.size() == 1) {
       const NodeId next = graph[id].readers.front();
-      if (is_tied(next) || graph[next].size != graph[id].size || !is_float(graph[next].item.dtype))
+      if (stops_at(next) || graph[next].item.step != graph[id].item.step ||
+          graph[next].size != graph[id].size || !is_float(graph[next].item.dtype))
         break;
       id = next;
     }
@@ -472,8 +476,10 @@ void Inquiry::judge_results() {
   for (NodeId id = 0; id < candidate.size(); ++id) {
     const Tie* last = ties.of(id);
     if (last == nullptr || !last->judgement.passes || !is_float(candidate[id].item.dtype)) continue;
-    const auto ours =
-        result_after(reference, last->reference, [&](NodeId x) { return !ties.to(x).empty(); });
+    // A candidate that leaves out whole layers has stopped early, which it may.
+    const auto ours = result_after(reference, last->reference, [&](NodeId x) {
+      return !ties.to(x).empty() || reference[x].is_product;
+    });
     const auto theirs =
         result_after(candidate, id, [&](NodeId x) { return ties.of(x) != nullptr; });
     if (!ours || !theirs || (*ours == last->reference && *theirs == id) ||
@@ -483,7 +489,7 @@ void Inquiry::judge_results() {
             Alignment::plain(reference[*ours].item.shape, candidate[*theirs].item.shape),
             "data flow"};
     tie.judgement = judge.judge(tie);
-    if (*theirs == id && tie.judgement.passes) continue;
+    if (*theirs == id && tie.judgement.passes && (!is_exact_ || tie.judgement.total == 0)) continue;
     if (*theirs == id) ties.remove(id);
     tie.judgement.passes ? accept(std::move(tie), {}) : suspect(std::move(tie), {});
   }

@@ -54,6 +54,7 @@ struct Inquiry {
   void judge_results();
   void drop_steps_on_other_inputs();
 
+  bool is_exact_;
   std::vector<NodeId> suspects_;
 };
 

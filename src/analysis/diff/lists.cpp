@@ -52,7 +52,8 @@ class ListDiff {
          .paired_by = std::string(partner.paired_by),
          .explanation = fmt::format("shape {} where {} was expected", format_shape(theirs.shape),
                                     format_shape(ours.shape)),
-         .reference_node = partner.reference});
+         .reference_node = partner.reference,
+         .candidate_node = id});
   }
 
   /// With `only_sound`, just the pairs that differ by rounding alone, so that those are made first.
@@ -127,9 +128,13 @@ class ListDiff {
       std::ranges::move(pairs_[id], std::back_inserter(diff.pairs));
     }
     for (NodeId id = 0; id < reference_.size(); ++id) {
-      if (!is_taken_[id])
-        diff.unpaired.push_back(
-            {.side = side_of(reference_[id].item), .in_reference = true, .fails = missing_fails});
+      if (is_taken_[id]) continue;
+      const Item& item = reference_[id].item;
+      diff.unpaired.push_back(
+          {.side = side_of(item),
+           .in_reference = true,
+           .fails = missing_fails && !item.is_optional &&
+                    !candidate_.losses().skipped.contains(item.name)});
     }
     return diff;
   }

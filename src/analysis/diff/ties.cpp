@@ -122,6 +122,7 @@ Pair pair_of(const Graph& reference, const Graph& candidate, const Tie& tie) {
           .own_error = judgement.own,
           .limit = judgement.limit,
           .reference_node = tie.reference,
+          .candidate_node = tie.candidate,
           .values = judgement.difference ? std::function(load) : nullptr};
 }
 

@@ -42,6 +42,8 @@ StoredCheck check_stored(const Tensor& reference, const Tensor& candidate, doubl
     check.passes = check.difference.max_abs <=
                    absolute_rounding(reference.dtype()) + absolute_rounding(candidate.dtype());
   } else if (epsilon > epsilon_of(DType::bfloat16) && reference.size() >= 1024) {
+    // Equal elements, as in a mask, all round the same way, which looks like a scale.
+    if (compare(reference.view(), candidate.view()).max_ulp <= 0.5) return check;
     // Quantising shrinks a weight by the square of its error at most. Any other scale is a fault.
     const double drift = 2 * error * error + epsilon / 8;
     const Summary values = summarize(reference.view());
