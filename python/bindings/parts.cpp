@@ -36,7 +36,7 @@ void fields(auto& io, Is<PackedCheck::List> auto& x) { io(x.hits, x.dropped); }
 void fields(auto& io, Is<CastRisk> auto& x) { io(x.tensor, x.dtype, x.overflows, x.abs_max); }
 void fields(auto& io, Is<PackedCheck> auto& x) {
   io(x.lists[0], x.lists[1], x.rest.rules, x.rest.casts, x.rest.skipped, x.rest.gaps,
-     x.rest.tensors);
+     x.rest.tensors, x.rest.saw_too_little);
 }
 
 namespace python {

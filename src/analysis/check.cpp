@@ -6,6 +6,7 @@
 #include "analysis/blame/diagnosis.h"
 #include "analysis/blame/verdict.h"
 #include "analysis/drift.h"
+#include "analysis/echoes.h"
 #include "source/read_ahead.h"
 #include "source/tensor_names.h"
 #include "watch/builtin.h"
@@ -40,7 +41,7 @@ class HalfOverflows {
     const Summary& summary = *item.summary;
     // Masks of -1e9 and the like only become -Inf.
     const double peak = summary.min <= -1e8 ? summary.max : summary.abs_max();
-    if (!is_float(item.dtype) || !(peak >= 65520)) return;
+    if (!is_float(item.dtype) || !(peak >= 65520) || echoes_.is_echo("float16", item)) return;
     const auto [entry, is_new] = positions_.try_emplace({item.rank, item.name}, risks.size());
     if (is_new) risks.push_back({item.name, DType::float16, true, peak});
     risks[entry->second].abs_max = std::max(risks[entry->second].abs_max, peak);
@@ -48,7 +49,37 @@ class HalfOverflows {
 
  private:
   std::map<std::pair<std::int64_t, std::string>, std::size_t> positions_;
+  Echoes echoes_;
 };
+
+/// Gives the rules what a trace knows of the updates of weights that it only sampled.
+class SampledUpdates {
+ public:
+  /// Every item must pass through here, since a weight's gradient comes before it.
+  SampledUpdate of(const Item& item) {
+    constexpr std::string_view suffix = ".grad";
+    if (item.role == Role::gradient && item.summary && item.name.ends_with(suffix)) {
+      const Summary& gradient = *item.summary;
+      // Momentum goes on moving a weight whose gradient is all zeros, so that tells nothing.
+      if (gradient.zero >= 0 && gradient.zero < gradient.count)
+        reaches_[item.name.substr(0, item.name.size() - suffix.size())] =
+            1 - static_cast<double>(gradient.zero) / static_cast<double>(gradient.count);
+    }
+    if (item.ratio_is_exact || std::isnan(item.update_ratio)) return {};
+    return {item.update_ratio, reaches_.try_emplace(item.name, 1).first->second};
+  }
+
+ private:
+  std::map<std::string, double> reaches_;
+};
+
+/// Whether `why` would give status 2 for what the recording missed, were there nothing else to say.
+bool saw_too_little(Verdict verdict) {
+  verdict.faults.clear();
+  verdict.hits.clear();
+  verdict.rules.clear();
+  return verdict.exit_status() == 2;
+}
 
 /// In a trace, whether a NaN or Inf is an error depends on where it went.
 void add_verdict(const Verdict& verdict, HitList& hits) {
@@ -78,10 +109,11 @@ void add_verdict(const Verdict& verdict, HitList& hits) {
 /// Adds what only the running program could find.
 void add_live_hits(const Trace& trace, HitList& hits) {
   for (const auto& stream : trace.streams) {
+    Echoes echoes;
     for (const Hit& hit : stream->hits) {
       const bool is_about_values =
           std::ranges::count(builtin_rules(), hit.rule, &BuiltinRule::name) > 0;
-      if (hit.error == 0 && !is_about_values) hits.add(hit);
+      if (hit.error == 0 && !is_about_values && !echoes.is_echo(hit)) hits.add(hit);
     }
   }
 }
@@ -96,7 +128,7 @@ int CheckResult::exit_status() const {
   const bool is_undecided = std::ranges::any_of(unchecked.hits(), [](const Hit& hit) {
     return (hit.error & (all_nan | no_values | too_large_to_keep)) != 0;
   });
-  return saw_nothing || is_undecided ? 2 : 0;
+  return saw_nothing || saw_too_little || is_undecided ? 2 : 0;
 }
 
 void CheckResult::append(const CheckResult& next) {
@@ -106,25 +138,32 @@ void CheckResult::append(const CheckResult& next) {
     i < rules.size() ? rules[i].add(next.rules[i]) : rules.push_back(next.rules[i]);
   casts.insert(casts.end(), next.casts.begin(), next.casts.end());
   skipped.insert(skipped.end(), next.skipped.begin(), next.skipped.end());
-  gaps.insert(gaps.end(), next.gaps.begin(), next.gaps.end());
+  for (const std::string& gap : next.gaps) {
+    if (std::ranges::count(gaps, gap) == 0) gaps.push_back(gap);
+  }
   tensors += next.tensors;
+  saw_too_little |= next.saw_too_little;
 }
 
-void check_item(Watcher& watcher, Item& item, std::vector<Hit>& hits) {
+void check_item(Watcher& watcher, Item& item, std::vector<Hit>& hits, SampledUpdate update) {
   std::optional<Tensor> values;
   if (item.values != nullptr && watcher.needs_values(item.name)) values = item.values->load();
   watcher.check({item.name, item.dtype, item.shape, item.summarize(),
                  values ? &values->view() : nullptr, item.role, item.step, item.op, item.file,
                  item.line, item.ratio_is_exact ? item.update_ratio : Summary::none},
-                hits);
+                hits, update);
 }
 
 CheckResult check(const Source& source, const std::vector<Rule>& rules) {
   CheckResult result;
-  if (const auto trace = source.trace(); trace != nullptr && rules.empty()) {
-    add_verdict(make_verdict(trace), result.hits);
-    add_live_hits(*trace, result.hits);
-    for (const Hit& hit : find_drift(*trace)) result.hits.add(hit);
+  if (const auto trace = source.trace()) {
+    const Verdict verdict = make_verdict(trace);
+    result.saw_too_little = saw_too_little(verdict);
+    if (rules.empty()) {
+      add_verdict(verdict, result.hits);
+      add_live_hits(*trace, result.hits);
+      for (const Hit& hit : find_drift(*trace)) result.hits.add(hit);
+    }
   }
   result.append(check_items(source, rules));
   return result;
@@ -138,10 +177,15 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
   std::vector<Hit> hits;
   std::uint64_t unjudged = 0;
   HalfOverflows half_overflows;
+  SampledUpdates updates;
+  bool used_samples = false;
+  Echoes echoes;
+  std::vector<std::uint64_t> echoes_of_rule(rules.size() + 1);
   const auto visit = [&](Item& item) {
     if (!item.skipped.empty()) return void(result.skipped.emplace_back(item.name, item.skipped));
     if (!item.known.health) return void(++unjudged);
     ++result.tensors;
+    const SampledUpdate update = rules.empty() ? SampledUpdate{} : updates.of(item);
     const auto [entry, added] = watchers.try_emplace(
         {item.rank, item.attempt}, Watcher::Options{.builtin_rules = rules.empty()});
     Watcher& watcher = entry->second;
@@ -150,8 +194,15 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
       return;
 
     hits.clear();
-    check_item(watcher, item, hits);
+    check_item(watcher, item, hits, update);
+    const bool is_sampled = !std::isnan(update.ratio) && item.values == nullptr &&
+                            watcher.needs_previous_values(item.name);
+    used_samples |= is_sampled;
     for (Hit& hit : hits) {
+      if (trace != nullptr && echoes.is_echo(hit.rule, item)) {
+        echoes_of_rule.at(hit.rule_id) += hit.error == 0 ? 1 : 0;
+        continue;
+      }
       // The verdict has already spoken of the activations of a trace.
       const bool is_judged = trace != nullptr && hit.rule_id == 0 && !item.op.empty();
       if (is_judged) hit.severity = std::min(hit.severity, Severity::warning);
@@ -159,6 +210,8 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
         hit.actual.clear();
         hit.message = "NaN or Inf: the dump does not say which, or how many";
       }
+      if (hit.error == no_values && is_sampled)
+        hit.message = "the trace's sample of it does not settle this: give the rule to `run`";
       hit.rank = item.rank;
       // The list is bounded, and a first step's hits must not crowd out the ones that matter.
       if (hit.error != 0 && hit.error != no_previous_step) hit.severity = Severity::warning;
@@ -176,10 +229,13 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
   if (unjudged > 0)
     result.gaps.push_back(std::to_string(unjudged) +
                           " tensors whose values the dump did not summarise");
+  if (used_samples)
+    result.gaps.emplace_back("the exact updates of large weights, which were judged by a sample");
   for (const Rule& rule : rules) result.rules.push_back({.text = rule.text()});
   for (const auto& [rank, watcher] : watchers) {
     for (const RuleStatus& status : watcher.statuses()) result.rules.at(status.id - 1).add(status);
   }
+  for (std::size_t i = 0; i < rules.size(); ++i) result.rules[i].hits -= echoes_of_rule[i + 1];
   return result;
 }
 

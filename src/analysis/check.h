@@ -7,6 +7,7 @@
 #include "source/records.h"
 #include "source/source.h"
 #include "watch/hit_list.h"
+#include "watch/statistics.h"
 
 namespace tensorblame {
 
@@ -28,19 +29,20 @@ struct CheckResult {
   std::vector<std::pair<std::string, std::string>> skipped;  ///< A name, and why.
   std::vector<std::string> gaps;
   std::uint64_t tensors = 0;
+  bool saw_too_little = false;  ///< The trace lacks so much that `why` gives no verdict either.
 
   /// Adds the result for the next part of the same source.
   void append(const CheckResult& next);
 
   /// 1 for a hit of a given rule, or of a built-in one at error level. Failing that, 2 if there was
-  /// no tensor, or a given rule was never checked.
+  /// no tensor, too little was recorded, or a given rule could not be checked.
   int exit_status() const;
 };
 
 class Watcher;
 
 /// Appends the hits. It loads the values if some rule needs them.
-void check_item(Watcher& watcher, Item& item, std::vector<Hit>& hits);
+void check_item(Watcher& watcher, Item& item, std::vector<Hit>& hits, SampledUpdate update = {});
 
 /// With no rules given, the built-in ones are used.
 CheckResult check(const Source& source, const std::vector<Rule>& rules);

@@ -42,6 +42,14 @@ std::vector<std::pair<const Hit*, std::uint64_t>> distinct(std::span<const Hit> 
   return firsts;
 }
 
+/// The start of the closing line, which ends with the number of tensors.
+std::string outcome(const CheckResult& result, std::uint64_t found, bool has_warnings) {
+  if (found > 0) return counted(found, "hit");
+  if (result.saw_too_little) return "too little of the run was recorded to say; no hit";
+  if (result.exit_status() != 0) return "not every rule could be checked; no hit";
+  return has_warnings ? "no error" : "nothing found";
+}
+
 }  // namespace
 
 std::string hits_text(std::span<const Hit> hits, std::size_t most_per_rule) {
@@ -103,11 +111,7 @@ std::string check_text(const CheckResult& result, bool all) {
                      rule_warnings(result.rules) + cast_lines(result.casts, all ? most : 3) +
                      omission_lines(result.skipped, result.gaps);
   text += result.tensors == 0 ? "no tensor was found, so nothing was checked"
-                              : fmt::format("{} in {}",
-                                            found > 0 ? counted(found, "hit")
-                                            : result.exit_status() == 0
-                                                ? (shown.empty() ? "nothing found" : "no error")
-                                                : "not every rule could be checked; no hit",
+                              : fmt::format("{} in {}", outcome(result, found, !shown.empty()),
                                             counted(result.tensors, "tensor"));
   if (const auto hidden = result.hits.hits().size() - shown.size())
     text += fmt::format("; --all adds {}", counted(hidden, "note"));

@@ -91,6 +91,7 @@ void write_csv(Rows& rows, const Write& write) {
     add_row([&](const Column& column) { return csv_cell(column.of(item)); });
   });
   write(text);
+  write_to_stderr(omission_lines(rows.skipped, rows.gaps));  // A table has no place for them.
 }
 
 std::string sparkline(const Item& item) {

@@ -24,6 +24,13 @@ bool has_any(std::string_view name, std::string_view words) {
   });
 }
 
+/// The last part of a name that is not an index. The parts before it only say where the tensor
+/// lies, as those of "best_model.mask_decoder.weight" do.
+std::string_view own_name(std::string_view name) {
+  name = name.substr(0, name.find_last_not_of("0123456789.") + 1);
+  return name.substr(name.find_last_of("./") + 1);
+}
+
 bool is_real_data(const Observation& x) {
   return can_be_non_finite(x.dtype) && x.summary.count > 1 && x.summary.non_finite() == 0;
 }
@@ -82,13 +89,15 @@ std::span<const BuiltinRule> builtin_rules() { return rules; }
 bool is_inf_by_design(const Observation& x) {
   const Summary& s = x.summary;
   if (x.role == Role::gradient) return false;
-  // A running minimum, or a best score so far, starts there.
-  if (s.finite() == 0 && (x.role == Role::statistic || has_any(x.name, "best min_val max_val")))
+  // A running minimum, or a best score so far, starts there. Where it lies among the weights, as
+  // a buffer of a state dict does, only its name can tell it from them.
+  const std::string_view own = own_name(x.name);
+  if (s.finite() == 0 && (x.role == Role::statistic || has_any(own, "best min_val max_val")))
     return true;
   if (s.pos_inf > 0) return false;
   // Scores hold -Inf wherever they are masked. A lone -Inf is a result, unless an op's constant.
   if (x.role == Role::activation && (s.count > 1 || !x.op.empty())) return true;
-  if (has_any(x.name, "mask")) return true;
+  if (has_any(x.name, "mask") && !is_one_of(own, "weight bias")) return true;
   if (s.finite() == 0 || has_any(x.name, "weight")) return false;
   return has_any(x.name, "logits scores log_prob") || (x.shape.size() > 1 && s.min == s.max);
 }

@@ -8,8 +8,11 @@ Truth evaluate(const Condition& condition, const Observation& tensor, const Prev
                std::vector<MeasuredStatistic>& measured) {
   const auto evaluate_form = [&]<class Form>(const Form& form) -> Truth {
     if constexpr (std::is_same_v<Form, Condition::Threshold>) {
-      const auto [value, error] = form.statistic->measure(tensor, previous, form.arguments);
+      const auto [value, error, low, high] =
+          form.statistic->measure(tensor, previous, form.arguments);
       if (error != 0 || std::isnan(value)) return {.error = error};
+      // An estimate settles nothing if the truth could be on either side of the limit.
+      if (low <= form.limit && form.limit <= high) return {.error = no_values};
       if (std::ranges::count(measured, form.statistic->name, &MeasuredStatistic::name) == 0) {
         measured.push_back({form.statistic->name, value});
       }

@@ -59,12 +59,57 @@ unsigned cannot_compare(const Observation& x, const Previous& previous) {
   return previous.was_too_large ? too_large_to_keep : no_values;
 }
 
+/// The most that any statistic moved. Some element moved at least as far.
+double largest_shift(const Summary& now, const Summary& was) {
+  return std::max({std::abs(now.min - was.min), std::abs(now.max - was.max),
+                   std::abs(now.mean - was.mean), std::abs(now.std - was.std),
+                   std::abs(now.abs_mean - was.abs_mean)});
+}
+
+/// The mean absolute change of the elements, from a trace's update ratio and its two summaries.
+Measured mean_change(const Observation& x, const Previous& previous) {
+  // How far from the truth a sample may be, as a factor, where the update is spread evenly.
+  constexpr double sampling_margin = 2;
+  // If the gradient reaches fewer of the elements than this, the sample may hold none of them.
+  constexpr double least_even_reach = 0.2;
+  // A trace stores statistics as float32, so a smaller relative change in them means nothing.
+  constexpr double resolution = 1e-6;
+
+  const Summary& now = x.summary;
+  const Summary& was = *previous.summary;
+  const double scale = was.abs_mean + default_update_epsilon;
+  if (!std::isnan(x.update_ratio)) return {x.update_ratio * scale};
+  const double sampled = previous.update.ratio * scale;
+  const bool is_next_step = previous.step + 1 >= x.step;
+  if (std::isnan(sampled)) return {.error = is_next_step ? no_values : no_previous_step};
+  if (sampled == 0 && largest_shift(now, was) == 0) return {0};
+
+  // The summaries cover every element, so they show what the sample missed. If steps were dropped
+  // between them, they show more than this one update.
+  const double shift =
+      std::max(std::abs(now.mean - was.mean), std::abs(now.abs_mean - was.abs_mean));
+  const double proven = is_next_step ? shift - resolution * was.abs_max() : 0;
+  double low = sampled / sampling_margin;
+  double high = sampled * sampling_margin;
+  if (previous.update.reach < least_even_reach || sampled == 0 || proven > high) {
+    // The sample does not stand for the whole. A change that is unrelated to the weights adds its
+    // own variance to theirs, which with its reach limits how large it can have been.
+    const double variance = was.std * was.std;
+    const double added = std::abs(now.std * now.std - variance) + resolution * variance;
+    high = std::max(high, sampling_margin * (shift + std::sqrt(previous.update.reach * added)));
+    low /= sampling_margin * sampling_margin;
+  }
+  low = std::max(low, proven);
+  return {.value = std::max(sampled, low), .low = low, .high = high};
+}
+
 Measured update_ratio(const Observation& x, const Previous& previous, const Arguments& arguments) {
   const double epsilon = arguments[0];
   const unsigned error = cannot_compare(x, previous);
-  if (error == no_values && !std::isnan(x.update_ratio)) {
-    const double before = previous.summary->abs_mean;
-    return {x.update_ratio * (before + default_update_epsilon) / (before + epsilon)};
+  if (error == no_values) {
+    const Measured change = mean_change(x, previous);
+    const double scale = previous.summary->abs_mean + epsilon;
+    return {change.value / scale, change.error, change.low / scale, change.high / scale};
   }
   if (error != 0) return {.error = error};
   if (x.summary.count == 0) return {};
@@ -83,11 +128,12 @@ Measured unchanged(const Observation& x, const Previous& previous, const Argumen
   // Summaries can show that something moved too far, or that nothing moved at all.
   const Summary& now = x.summary;
   const Summary& was = *previous.summary;
-  const double moved = std::max({std::abs(now.min - was.min), std::abs(now.max - was.max),
-                                 std::abs(now.mean - was.mean), std::abs(now.std - was.std)});
+  const double moved = largest_shift(now, was);
   if (moved > atol + rtol * was.abs_max() || now.non_finite() != was.non_finite()) return {0};
-  if (x.update_ratio * was.abs_mean > atol + rtol * was.abs_mean) return {0};
-  if (moved == 0 && now.abs_mean == was.abs_mean && !(x.update_ratio > 0)) return {1};
+  const Measured change = mean_change(x, previous);
+  const double least_change = std::isnan(change.low) ? change.value : change.low;
+  if (least_change > atol + rtol * was.abs_mean) return {0};
+  if (moved == 0 && !(change.value > 0)) return {1};
   return {.error = error};
 }
 

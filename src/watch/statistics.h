@@ -9,18 +9,30 @@
 
 namespace tensorblame {
 
+/// What a trace keeps of a weight's update, where the weight was too large to copy.
+struct SampledUpdate {
+  double ratio = Summary::none;  ///< The update ratio of a fixed sample of the elements.
+  double reach = 1;  ///< The share of the gradient that is not zero. An embedding's is small.
+};
+
 /// A tensor at the previous step.
 struct Previous {
   const Summary* summary = nullptr;  ///< Null if there was none.
   const Dims* shape = nullptr;
   const View* values = nullptr;
   bool was_too_large = false;
+  std::int64_t step = 0;
+  SampledUpdate update;  ///< From then to now.
 };
 
 /// A statistic's value, or why it has none.
 struct Measured {
   double value = Summary::none;  ///< NaN with no error if it does not apply, as to an empty tensor.
   unsigned error = 0;
+
+  /// If the value is only an estimate, the true one lies between these. They are NaN otherwise.
+  double low = Summary::none;
+  double high = Summary::none;
 };
 
 using Arguments = std::array<double, 2>;

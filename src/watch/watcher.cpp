@@ -59,7 +59,7 @@ Watcher::Track& Watcher::track_of(std::string_view tensor) {
   return track;
 }
 
-void Watcher::check(const Observation& tensor, std::vector<Hit>& hits) {
+void Watcher::check(const Observation& tensor, std::vector<Hit>& hits, SampledUpdate update) {
   Track& track = track_of(tensor.name);
   if (options_.builtin_rules) {
     check_builtins(tensor, track, hits);
@@ -73,8 +73,8 @@ void Watcher::check(const Observation& tensor, std::vector<Hit>& hits) {
   }
   Previous previous;
   if (const Memory* was = track.previous_step.get()) {
-    previous = {&was->summary, &was->shape, was->values ? &was->values->view() : nullptr,
-                was->was_too_large};
+    previous = {&was->summary,      &was->shape, was->values ? &was->values->view() : nullptr,
+                was->was_too_large, was->step,   update};
   }
   for (const std::uint32_t index : track.rules) {
     Watched& watched = rules_[index];

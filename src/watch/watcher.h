@@ -46,8 +46,13 @@ class Watcher {
   /// Whether some rule for this name reads more than the summary.
   bool needs_values(std::string_view tensor);
 
+  /// Whether some rule for this name compares it with its previous step.
+  bool needs_previous_values(std::string_view tensor) {
+    return track_of(tensor).needs == Statistic::Needs::previous_values;
+  }
+
   /// Appends any hits. A built-in one below error is not repeated until the tensor has been fine.
-  void check(const Observation& tensor, std::vector<Hit>& hits);
+  void check(const Observation& tensor, std::vector<Hit>& hits, SampledUpdate update = {});
 
   /// Null for a name that was never checked.
   const Memory* latest(std::string_view tensor) const;
