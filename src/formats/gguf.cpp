@@ -1,4 +1,6 @@
 // GGUF: a header of keys and values, a list of tensors, and then their data, aligned.
+#include <set>
+
 #include "formats/readers.h"
 #include "source/quantised_values.h"
 #include "tensor/ggml_dtype.h"
@@ -42,19 +44,29 @@ struct TensorInfo {
   std::uint64_t offset = 0;
 };
 
-Item make_item(const Input& file, const TensorInfo& info, Bytes data) {
+/// `starts` are the offsets of all the tensors.
+Item make_item(const Input& file, const TensorInfo& info, Bytes data,
+               const std::set<std::uint64_t>& starts) {
   const auto& [name, shape, id, offset] = info;
   if (const auto dtype = dtype_with(ggml_dtypes, id))
     return file->mapped_item(name, file->outline(name, *dtype, shape), data, offset);
   const QuantisedType* type = quantised_type(id);
-  if (type == nullptr) return skipped_item(name, fmt::format("ggml type {} cannot be decoded", id));
+  if (type == nullptr)
+    return unread_tensor(name, fmt::format("ggml type {} cannot be decoded", id));
   const std::int64_t size = file->outline(name, DType::float32, shape).size();
   if (shape.empty() || shape[shape.size() - 1] % type->weights != 0) {
     file->fail("tensor {} has shape {}, but rows of {} come in blocks of {}; the header is corrupt",
                name, format_shape(shape), type->name, type->weights);
   }
-  const Bytes bytes =
-      file->slice(data, offset, size / type->weights * type->bytes, "tensor " + name);
+  const std::uint64_t length = size / type->weights * type->bytes;
+  // Forks of ggml reuse its numbers for blocks of their own, such as a Q2_0 of 128 weights.
+  if (const auto next = starts.upper_bound(offset);
+      next != starts.end() && *next - offset < length) {
+    return unread_tensor(name, fmt::format("it has {} bytes, where ggml's {} takes {}; was it "
+                                           "written by a fork with other blocks?",
+                                           *next - offset, type->name, length));
+  }
+  const Bytes bytes = file->slice(data, offset, length, "tensor " + name);
   return {.name = name,
           .stored_as = std::string(type->name),
           .shape = shape,
@@ -103,7 +115,9 @@ std::uint64_t read_part(const Input& file, Items& items) {
   }
   const Bytes data = cursor.rest().subspan(
       std::min<std::uint64_t>(-cursor.offset() % alignment, cursor.rest().size()));
-  for (const TensorInfo& info : infos) items.push_back(make_item(file, info, data));
+  std::set<std::uint64_t> starts;
+  for (const TensorInfo& info : infos) starts.insert(info.offset);
+  for (const TensorInfo& info : infos) items.push_back(make_item(file, info, data, starts));
   return parts;
 }
 

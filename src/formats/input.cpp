@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "kernels/layout.h"
 #include "source/file.h"
@@ -16,7 +16,8 @@ namespace tensorblame {
 namespace {
 
 std::mutex opened_mutex;
-std::set<std::pair<dev_t, ino_t>> opened_files;
+std::uint64_t opening_count = 0;
+std::map<std::pair<dev_t, ino_t>, std::uint64_t> latest_openings;
 
 class MappedValues : public Values {
  public:
@@ -61,27 +62,37 @@ class MappedValues : public Values {
 
 }  // namespace
 
-bool InputFile::was_opened(const std::filesystem::path& path) {
-  struct stat status{};
+std::uint64_t InputFile::openings() {
   const std::scoped_lock lock(opened_mutex);
-  return stat(path.c_str(), &status) == 0 && opened_files.contains({status.st_dev, status.st_ino});
+  return opening_count;
+}
+
+bool InputFile::was_opened(const std::filesystem::path& path, std::uint64_t since) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return false;
+  const std::scoped_lock lock(opened_mutex);
+  const auto found = latest_openings.find({status.st_dev, status.st_ino});
+  return found != latest_openings.end() && found->second > since;
 }
 
 Input InputFile::open(const std::filesystem::path& path, bool may_be_empty) {
   Input input(new InputFile(path));
   if (struct stat status{}; stat(path.c_str(), &status) == 0) {
     const std::scoped_lock lock(opened_mutex);
-    opened_files.emplace(status.st_dev, status.st_ino);
+    latest_openings[{status.st_dev, status.st_ino}] = ++opening_count;
   }
   if (input->bytes().empty() && !may_be_empty)
     input->fail("the file is empty; was its download or save cut short?");
 
   const std::string start = to_lower(as_text(input->bytes()).substr(0, 32));
   if (start.starts_with("version https://git-lfs")) {
-    input->fail("this is a Git LFS pointer, and not the file itself: run `git lfs pull`");
+    throw ForeignFile(
+        path, "this is a Git LFS pointer, and not the file itself: run `git lfs pull`", true);
   }
   if (start.starts_with("<!doctype html") || start.starts_with("<html")) {
-    input->fail("this is a web page, and not the file itself: check the address that it came from");
+    throw ForeignFile(
+        path, "this is a web page, and not the file itself: check the address that it came from",
+        true);
   }
   return input;
 }
@@ -140,6 +151,14 @@ Item skipped_item(std::string name, std::string reason) {
   return {.name = std::move(name), .skipped = std::move(reason)};
 }
 
+Item unread_tensor(std::string name, std::string reason) {
+  return {.name = std::move(name), .skipped = std::move(reason), .is_unread_tensor = true};
+}
+
+void prefix_names(std::vector<Item>& items, std::size_t first, std::string_view prefix) {
+  for (Item& item : std::span(items).subspan(first)) item.name.insert(0, prefix);
+}
+
 Item item_of(std::string name, const Tensor& tensor) {
   return {.name = std::move(name),
           .dtype = tensor.dtype(),
@@ -154,6 +173,10 @@ std::vector<std::filesystem::path> list_folder(const std::filesystem::path& fold
   std::ranges::sort(
       paths, [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
   return paths;
+}
+
+std::string extension_of(const std::filesystem::path& path) {
+  return to_lower(path.extension().string());
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {

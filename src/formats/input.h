@@ -25,6 +25,16 @@ inline constexpr std::size_t most_header_values = 1 << 23;
 inline constexpr std::size_t most_tensors = 1 << 20;
 inline constexpr int deepest_nesting = 200;
 
+/// A file that is in no format that we read, as opposed to a damaged one.
+class ForeignFile : public Error {
+ public:
+  ForeignFile(const std::filesystem::path& path, const std::string& reason, bool may_be_ours)
+      : Error(path.string() + ": " + reason), reason(reason), may_be_ours(may_be_ours) {}
+
+  std::string reason;
+  bool may_be_ours;  ///< It could stand for one that we do read, as a Git LFS pointer does.
+};
+
 /// A file mapped for reading, and the name that errors about it carry.
 class InputFile : public Mapping, public std::enable_shared_from_this<InputFile> {
  public:
@@ -32,8 +42,11 @@ class InputFile : public Mapping, public std::enable_shared_from_this<InputFile>
   static std::shared_ptr<const InputFile> open(const std::filesystem::path& path,
                                                bool may_be_empty = false);
 
-  /// Whether this process has ever read that file as a source, under any name.
-  static bool was_opened(const std::filesystem::path& path);
+  /// How many times this process has opened a file as a source.
+  static std::uint64_t openings();
+
+  /// Whether it has opened that file, under any name, since `openings()` was `since`.
+  static bool was_opened(const std::filesystem::path& path, std::uint64_t since = 0);
 
   template <class... Arguments>
   [[noreturn]] void fail(fmt::format_string<Arguments...> problem, Arguments&&... arguments) const {
@@ -89,11 +102,20 @@ class Cursor {
   std::uint64_t offset_ = 0;
 };
 
+/// An entry that is not numbers, or a file that was passed over.
 Item skipped_item(std::string name, std::string reason);
+/// Numbers that cannot be decoded.
+Item unread_tensor(std::string name, std::string reason);
 Item item_of(std::string name, const Tensor& tensor);
+
+/// Puts `prefix` before the name of each item from `first` on.
+void prefix_names(std::vector<Item>& items, std::size_t first, std::string_view prefix);
 
 /// The entries of a folder, with numbers in names in their natural order.
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+/// In lower case, with its dot.
+std::string extension_of(const std::filesystem::path& path);
 
 /// Empty unless the whole text is a number.
 std::optional<std::int64_t> parse_integer(std::string_view text);

@@ -63,9 +63,25 @@ Header read_header(const InputFile& file, Bytes bytes, std::string_view tensor) 
 }
 
 Item not_numbers(std::string name, const Header& header) {
+  // NumPy writes these for all the narrow types of ml_dtypes, and for any that it has read back.
+  if (is_one_of(header.type, "<V1 >V1 |V1 |V2")) {
+    return unread_tensor(std::move(name),
+                         fmt::format("its type, {}, does not say which narrow number it is: save "
+                                     "it as safetensors, or as float32",
+                                     header.type));
+  }
   return skipped_item(std::move(name),
                       fmt::format("its type, {}, is not one that can be summarised", header.type));
 }
+
+/// Types that NumPy lacks, where the code that it writes for them stands for just one.
+constexpr auto added_dtypes = std::to_array<std::pair<DType, std::string_view>>({
+    {DType::bfloat16, "V2"},
+    {DType::bfloat16, "h2"},  // From one release of MindSpore.
+    {DType::float8_e5m2, "f1"},
+    {DType::complex32, "c4"},
+    {DType::bcomplex32, "V4"},
+});
 
 class DeflatedValues : public Values {
  public:
@@ -163,9 +179,11 @@ Item read_stored(const InputFile& file, Bytes bytes, std::string name) {
 
 bool apply_numpy_type(std::string_view type, View& view) {
   view.byte_swapped = type.starts_with('>');
+  // Plain bytes have no byte order, and that is all that tells them from a type of ml_dtypes.
+  if (type.starts_with('V') || type.starts_with("|V")) return false;
   type.remove_prefix(std::min(type.find_first_not_of("<>|="), type.size()));
-  // One release of MindSpore writes bfloat16 as h2.
-  const auto dtype = type == "h2" ? DType::bfloat16 : dtype_with(numpy_dtypes, type);
+  auto dtype = dtype_with(numpy_dtypes, type);
+  if (!dtype) dtype = dtype_with(added_dtypes, type);
   if (dtype) view.dtype = *dtype;
   return dtype.has_value();
 }

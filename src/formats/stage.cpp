@@ -25,7 +25,9 @@ void read_stage_dumps(std::span<const std::filesystem::path> payloads, Items& it
     const std::string_view layout = json_text(json_member(document, "layout"));
     if (parse_dtype(json_text(json_member(document, "dtype"))) != DType::float32 ||
         !(layout.empty() || layout == "row-major")) {
-      sidecar->fail("tensor {} must have the dtype \"f32\" and the layout \"row-major\"", name);
+      items.push_back(
+          unread_tensor(name, R"(its dtype must be "f32", and its layout "row-major")"));
+      continue;
     }
     const View view =
         sidecar->outline(name, DType::float32, json_integers(*sidecar, document, "shape", name));

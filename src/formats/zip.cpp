@@ -7,8 +7,8 @@ namespace {
 
 constexpr std::uint32_t in_zip64 = 0xffffffff;
 
-Bytes central_directory(const InputFile& file) {
-  const std::string_view all = as_text(file.bytes());
+Bytes central_directory(const InputFile& file, Bytes archive) {
+  const std::string_view all = as_text(archive);
   const std::size_t tail = all.size() - std::min<std::size_t>(all.size(), 66000);
   const std::size_t found = all.substr(tail).rfind("PK\x05\x06");
   if (found == std::string_view::npos) {
@@ -17,23 +17,23 @@ Bytes central_directory(const InputFile& file) {
         "download or save");
   }
   const std::size_t end = tail + found;
-  Cursor record(file, file.bytes().subspan(end), "the zip directory");
+  Cursor record(file, archive.subspan(end), "the zip directory");
   record.take(12);
   std::uint64_t size = record.get<std::uint32_t>();
   std::uint64_t offset = record.get<std::uint32_t>();
   if (end >= 20 && all.substr(end - 20).starts_with("PK\x06\x07")) {
     const auto at =
-        Cursor(file, file.bytes().subspan(end - 12), "the zip directory").get<std::uint64_t>();
-    Cursor record64(file, file.slice(file.bytes(), at, 56, "the zip64 directory"),
+        Cursor(file, archive.subspan(end - 12), "the zip directory").get<std::uint64_t>();
+    Cursor record64(file, file.slice(archive, at, 56, "the zip64 directory"),
                     "the zip64 directory");
     record64.take(40);
     size = record64.get<std::uint64_t>();
     offset = record64.get<std::uint64_t>();
   }
-  return file.slice(file.bytes(), offset, size, "the zip directory");
+  return file.slice(archive, offset, size, "the zip directory");
 }
 
-ZipEntry read_entry(const Input& file, Cursor& directory) {
+ZipEntry read_entry(const Input& file, Bytes archive, Cursor& directory) {
   if (directory.get<std::uint32_t>() != 0x02014b50) file->fail("its zip directory is corrupt");
   directory.take(4);
   const auto flags = directory.get<std::uint16_t>();
@@ -59,11 +59,11 @@ ZipEntry read_entry(const Input& file, Cursor& directory) {
   if ((flags & 1) != 0 || (method != 0 && method != Z_DEFLATED)) {
     file->fail("{} is encrypted, or compressed by a method other than deflate", entry.name);
   }
-  const Bytes local = file->slice(file->bytes(), offset, 30, entry.name);
+  const Bytes local = file->slice(archive, offset, 30, entry.name);
   const auto [local_name, local_extra] =
       Cursor(*file, local.subspan(26), entry.name).get<std::array<std::uint16_t, 2>>();
   entry.stored =
-      file->slice(file->bytes(), offset + 30 + local_name + local_extra, stored_size, entry.name);
+      file->slice(archive, offset + 30 + local_name + local_extra, stored_size, entry.name);
   constexpr std::uint64_t best_deflate_ratio = 1032;
   if (entry.is_deflated ? entry.size / best_deflate_ratio > stored_size
                         : entry.size != stored_size) {
@@ -75,11 +75,18 @@ ZipEntry read_entry(const Input& file, Cursor& directory) {
 
 }  // namespace
 
-std::vector<ZipEntry> read_zip(const Input& file) {
+bool is_zip(Bytes bytes) {
+  return as_text(bytes).starts_with("PK\x03\x04") || as_text(bytes).starts_with("PK\x05\x06");
+}
+
+std::vector<ZipEntry> read_zip(const Input& file, Bytes archive) {
   std::vector<ZipEntry> entries;
-  for (Cursor directory(*file, central_directory(*file), "the zip directory");
+  std::uint64_t stored = 0;
+  for (Cursor directory(*file, central_directory(*file, archive), "the zip directory");
        !directory.rest().empty();) {
-    entries.push_back(read_entry(file, directory));
+    stored += entries.emplace_back(read_entry(file, archive, directory)).stored.size();
+    // Members that share their bytes would let a small file ask for any amount of work.
+    if (stored > archive.size()) file->fail("the members of its zip overlap; it is corrupt");
   }
   return entries;
 }

@@ -1,3 +1,4 @@
+// Zip archives, whose members are stored or deflated.
 #pragma once
 
 #include <functional>
@@ -23,6 +24,9 @@ struct ZipEntry {
   Tensor load() const;
 };
 
-std::vector<ZipEntry> read_zip(const Input& file);
+bool is_zip(Bytes bytes);
+
+/// `archive` is the whole of the file, or a part that is a zip by itself.
+std::vector<ZipEntry> read_zip(const Input& file, Bytes archive);
 
 }  // namespace tensorblame

@@ -77,6 +77,12 @@ void decode_q1_0(Block block, Weights out) {
       [&](int) { return half(block); });
 }
 
+// scale 2, weights 16
+void decode_q2_0(Block block, Weights out) {
+  scaled<64, 64>(
+      out, [&](int i) { return packed<2>(block + 2, i) - 1; }, [&](int) { return half(block); });
+}
+
 // scale 2, weights 32
 void decode_q8_0(Block block, Weights out) {
   scaled<32, 32>(
@@ -312,6 +318,7 @@ constexpr auto types = std::to_array<QuantisedType>({
     {39, "MXFP4", 32, 17, decode_mxfp4},
     {40, "NVFP4", 64, 36, decode_nvfp4},
     {41, "Q1_0", 128, 18, decode_q1_0},
+    {42, "Q2_0", 64, 18, decode_q2_0},
 });
 
 }  // namespace

@@ -1,44 +1,30 @@
-// The two files that torch.save has written: a zip since 1.6, and before that a row of pickles.
-#include <unordered_map>
-
-#include "formats/pytorch/checkpoint.h"
-#include "formats/zip.h"
+// The two files that torch.save has written: a zip since 1.6, which TorchScript shares, and before
+// that a row of pickles.
+#include "formats/pytorch/archive.h"
 
 namespace tensorblame {
 
-void read_pytorch(std::span<const ZipEntry> entries, const ZipEntry& pickle, Items& items) {
-  const InputFile& file = *pickle.file;
-  if (pickle.size > largest_header)
-    file.fail("its pickle has {} bytes, over the limit of {}", pickle.size, largest_header);
-  const std::string folder = pickle.name.substr(0, pickle.name.find('/') + 1);
-  std::unordered_map<std::string_view, const ZipEntry*> by_name;
-  for (const ZipEntry& entry : entries) by_name[entry.name] = &entry;
-  const auto order = by_name.find(folder + "byteorder");
-  const bool is_big_endian =
-      order != by_name.end() && order->second->size == std::string_view("big").size();
+bool read_pytorch(std::span<const ZipEntry> entries, Items& items, const std::string& name) {
+  const auto folder = TorchArchive::folder_with(entries, "data.pkl");
+  if (!folder) return false;
+  TorchArchive archive(entries, *folder);
+  archive.read_pickle("data", name, items);
+  // TorchScript keeps here whatever tracing or freezing has made a part of its code.
+  Items constants;
+  archive.read_pickle("constants", "constants", constants);
+  for (Item& constant : constants) {
+    constant.role = Role::statistic;
+    if (!is_setting(constant)) items.push_back(std::move(constant));
+  }
+  archive.list_untaken(items);
+  return true;
+}
 
-  std::unordered_map<std::string_view, std::shared_ptr<Tensor>> inflated;
-  const StorageReader storages = [&](std::string name, std::string_view key, View view,
-                                     std::uint64_t offset) {
-    const auto found = by_name.find(fmt::format("{}data/{}", folder, key));
-    if (found == by_name.end())
-      file.fail("tensor {} needs storage {}, which is missing; the file is corrupt", name, key);
-    view.byte_swapped = is_big_endian;
-    const ZipEntry& entry = *found->second;
-    if (!entry.is_deflated) return file.mapped_item(std::move(name), view, entry.stored, offset);
-    // Someone has zipped the file again.
-    auto& storage = inflated[key];
-    if (storage == nullptr) storage = std::make_shared<Tensor>(entry.load());
-    Item item =
-        file.mapped_item(std::move(name), view, {storage->view().bytes(), entry.size}, offset);
-    item.values = values_of(Tensor::borrow(item.values->load().view(), storage));
-    return item;
-  };
-  const Tensor contents = pickle.load();
-  Cursor cursor(file, {contents.view().bytes(), pickle.size}, "the pickle");
-  Unpickler unpickler;
-  const Pickled& root = unpickler.read(cursor);
-  list_tensors(file, root, unpickler.nodes().size(), storages, items);
+bool is_legacy_pytorch(Bytes bytes) {
+  // Its first pickle is a magic number: in decimal before protocol 2, and from then on in binary.
+  const std::string_view start = as_text(bytes).substr(0, 32);
+  return start.starts_with("L119547037146038801333356") ||
+         (start.starts_with('\x80') && start.find("\x8a\x0a\x6c\xfc\x9c\x46") != start.npos);
 }
 
 void read_legacy_pytorch(const Input& file, Items& items) {
@@ -63,7 +49,7 @@ void read_legacy_pytorch(const Input& file, Items& items) {
                                      std::uint64_t offset) {
     return file->mapped_item(std::move(name), std::move(view), contents[key], offset);
   };
-  list_tensors(*file, root, unpickler.nodes().size(), storages, items);
+  list_tensors(*file, root, unpickler.nodes().size(), storages, "", items);
 }
 
 }  // namespace tensorblame

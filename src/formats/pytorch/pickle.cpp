@@ -1,21 +1,28 @@
 #include "formats/pytorch/pickle.h"
 
+#include <charconv>
 #include <unordered_map>
+
+#include "formats/pytorch/escapes.h"
 
 namespace tensorblame {
 namespace {
 
 using Kind = Pickled::Kind;
 
-/// Pickle's stack machine, for protocols 2 to 5. Opcodes are commented with their names in
+const Pickled none;
+const Pickled huge_integer{Kind::real};  ///< No reader needs its value.
+
+/// Pickle's stack machine, for protocols 0 to 5. Opcodes are commented with their names in
 /// pickle.py.
 class Machine {
  public:
-  Machine(Cursor& cursor, std::deque<Pickled>& nodes) : cursor_(cursor), nodes_(nodes) {}
+  Machine(Cursor& cursor, std::deque<Pickled>& nodes, std::deque<std::string>& texts)
+      : cursor_(cursor), nodes_(nodes), texts_(texts) {}
 
   const Pickled& run() {
     for (int opcode = get<std::uint8_t>(); opcode != '.'; opcode = get<std::uint8_t>()) {
-      if (!push_value(opcode) && !combine(opcode) && !keep_books(opcode)) {
+      if (!push_value(opcode) && !combine(opcode) && !keep_books(opcode) && !push_line(opcode)) {
         cursor_.file().fail("its pickle has the unknown opcode {:#x} at byte {}; it is corrupt",
                             opcode, cursor_.offset());
       }
@@ -86,7 +93,54 @@ class Machine {
   bool push_long(std::string_view bytes) {
     std::int64_t value = !bytes.empty() && (bytes.back() & 0x80) != 0 ? -1 : 0;
     std::memcpy(&value, bytes.data(), std::min(bytes.size(), sizeof value));
-    return push({bytes.size() <= sizeof value ? Kind::integer : Kind::real, value});
+    return push(bytes.size() <= sizeof value ? Pickled{Kind::integer, value} : huge_integer);
+  }
+
+  bool push_real(double value) { return push({Kind::real, std::bit_cast<std::int64_t>(value)}); }
+
+  bool push_global() {
+    const std::string_view module = line();
+    return push({.kind = Kind::global, .text = line(), .module = module});
+  }
+
+  /// The class comes first, and then its arguments.
+  bool push_instance(std::vector<Pickled*> parts) {
+    if (parts.empty()) corrupt();
+    push({.kind = Kind::list, .items = {parts.begin() + 1, parts.end()}});
+    return push({.kind = Kind::object, .callable = parts[0], .arguments = pop()});
+  }
+
+  /// Protocol 0 writes each value as a line of text, and protocol 1 still does so for some.
+  bool push_line(int opcode) {
+    switch (opcode) {
+      case 'I':
+      case 'L': {
+        const std::string_view digits = line();
+        const auto value = parse_integer(digits.substr(0, digits.find('L')));
+        return push(value ? Pickled{Kind::integer, *value} : huge_integer);
+      }
+      case 'F': {
+        const std::string_view digits = line();
+        double value = 0;
+        std::from_chars(digits.data(), digits.data() + digits.size(), value);
+        return push_real(value);
+      }
+      case 'S': return push({.kind = Kind::text, .text = texts_.emplace_back(from_repr(line()))});
+      case 'V':
+        return push(
+            {.kind = Kind::text, .text = texts_.emplace_back(from_raw_unicode_escape(line()))});
+      case 'P': return push({.kind = Kind::persistent, .text = line()});
+      default: return false;
+    }
+  }
+
+  /// Of an opcode that stores in the memo or reads from it.
+  std::size_t memo_index(int opcode) {
+    if (opcode == 'q' || opcode == 'h') return get<std::uint8_t>();
+    if (opcode == 'r' || opcode == 'j') return get<std::uint32_t>();
+    const auto index = parse_integer(line());
+    if (!index) corrupt();
+    return *index;
   }
 
   bool push_value(int opcode) {
@@ -99,7 +153,7 @@ class Machine {
       case 'J': return push({Kind::integer, get<std::int32_t>()});
       case 0x8a: return push_long(counted<std::uint8_t>());
       case 0x8b: return push_long(counted<std::uint32_t>());
-      case 'G': return push({.kind = Kind::real, .text = as_text(cursor_.take(8))});
+      case 'G': return push_real(std::bit_cast<double>(__builtin_bswap64(get<std::uint64_t>())));
       case 'U':
       case 0x8c: return push({.kind = Kind::text, .text = counted<std::uint8_t>()});
       case 'T':
@@ -113,10 +167,12 @@ class Machine {
       case ')':
       case 0x8f: return push({Kind::list});  // EMPTY_SET
       case '}': return push({.kind = Kind::dict, .has_keys = true});
-      case 'c': {
-        const std::string_view module = line();
-        return push({.kind = Kind::global, .text = line(), .module = module});
-      }
+      case 'c': return push_global();
+      case 0x82:
+      case 0x83:
+      case 0x84:  // EXT1, 2 and 4 name a class by a number that only the writer knows.
+        cursor_.take(1 << (opcode - 0x82));
+        return push({.kind = Kind::global, .text = "a registered class"});
       default: return false;
     }
   }
@@ -130,6 +186,17 @@ class Machine {
       case 0x86:
       case 0x87:
         return push({.kind = Kind::list, .items = pop_last(opcode - 0x84)});  // TUPLE1 to 3
+      case 'd': {
+        const auto items = pop_to_mark();
+        return push({Kind::dict}) && extend(items, true);
+      }
+      case 'o': return push_instance(pop_to_mark());
+      case 'i': {  // INST
+        auto parts = pop_to_mark();
+        push_global();
+        parts.insert(parts.begin(), pop());
+        return push_instance(std::move(parts));
+      }
       case 'a': return extend(pop_last(1), false);
       case 'e':
       case 0x90: return extend(pop_to_mark(), false);  // ADDITEMS
@@ -163,12 +230,14 @@ class Machine {
       case '0': pop(); break;
       case '1': pop_to_mark(); break;
       case '2': stack_.push_back(top()); break;
-      case 'q': memo_[get<std::uint8_t>()] = top(); break;
-      case 'r': memo_[get<std::uint32_t>()] = top(); break;
+      case 'p':
+      case 'q':
+      case 'r': memo_[memo_index(opcode)] = top(); break;
       case 0x94: memo_.insert_or_assign(memo_.size(), top()); break;  // MEMOIZE
+      case 'g':
       case 'h':
       case 'j': {
-        const auto found = memo_.find(opcode == 'h' ? get<std::uint8_t>() : get<std::uint32_t>());
+        const auto found = memo_.find(memo_index(opcode));
         if (found == memo_.end()) corrupt();
         stack_.push_back(found->second);
         break;
@@ -181,6 +250,7 @@ class Machine {
 
   Cursor& cursor_;
   std::deque<Pickled>& nodes_;
+  std::deque<std::string>& texts_;
   std::vector<Pickled*> stack_;
   std::vector<std::size_t> marks_;
   std::unordered_map<std::size_t, Pickled*> memo_;
@@ -188,6 +258,28 @@ class Machine {
 
 }  // namespace
 
-const Pickled& Unpickler::read(Cursor& cursor) { return Machine(cursor, nodes_).run(); }
+const Pickled& element(const Pickled* list, std::size_t index) {
+  return list != nullptr && index < list->items.size() ? *list->items[index] : none;
+}
+
+const Pickled& member(const Pickled& node, std::string_view key) {
+  // What is looked up by name is small, and the limit keeps a shared giant from being rescanned.
+  constexpr std::size_t most_members = 64;
+  const Pickled& dict = node.has_keys || node.state == nullptr ? node : *node.state;
+  for (std::size_t i = 0; i < std::min(dict.items.size() / 2, most_members); ++i) {
+    if (dict.items[2 * i]->text == key) return *dict.items[2 * i + 1];
+  }
+  return none;
+}
+
+Dims integers(const Pickled& node) {
+  const Pickled& list = node.maker() == "Size" ? element(node.arguments, 0) : node;
+  Dims values;
+  for (const Pickled* item : list.items | std::views::take(highest_rank + 1))
+    values.push_back(item->kind == Kind::integer ? item->integer : -1);
+  return values;
+}
+
+const Pickled& Unpickler::read(Cursor& cursor) { return Machine(cursor, nodes_, texts_).run(); }
 
 }  // namespace tensorblame
