@@ -5,13 +5,18 @@ import itertools
 import json
 import struct
 import sys
+import tempfile
 from pathlib import Path
 
 import gguf
+import ml_dtypes
 import numpy as np
 import onnx
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.filesystem import SerializationFormat
+from torch.jit._trace import trace as trace_module
 
 DATA = Path(__file__).parents[1] / "data"
 OUT = Path(sys.argv[1])
@@ -60,7 +65,8 @@ def folder_seed(corpus, folder, most_records, keeps=lambda name: True):
 matrix = np.array([[1, np.nan, -2], [0, np.inf, 3]], np.float32)
 tensors = {"a.weight": torch.tensor(matrix), "b": torch.ones(2, dtype=torch.bfloat16)}
 
-for array in matrix, np.asfortranarray(matrix).astype(">f2"), np.array(3), np.ones(2, complex):
+arrays = [matrix, np.asfortranarray(matrix).astype(">f2"), np.array(3), np.ones(2, complex)]
+for array in *arrays, matrix.astype(ml_dtypes.bfloat16):
     seed("headers", {"a.npy": written(lambda file, array=array: np.save(file, array))})
 for save in np.savez, np.savez_compressed:
     seed("headers", {"a.npz": written(lambda file, save=save: save(file, a=matrix, b=[1]))})
@@ -68,6 +74,17 @@ shard = safetensors.torch.save(tensors, {"format": "pt"})
 index = json.dumps({"weight_map": dict.fromkeys(tensors, "s.safetensors")}).encode()
 seed("headers", {"a.safetensors": shard})
 seed("headers", {"model.safetensors.index.json": index, "s.safetensors": shard})
+float4 = torch.ones(2, 3, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+seed("headers", {"a.safetensors": safetensors.torch.save({"w": float4})})
+seed("headers", {"model.safetensors": shard, "dense/model.safetensors": shard, "a.h5": b"\x89HDF"})
+halves = {
+    f"shard-0000{rank + 1}-model-00001-of-00001.safetensors": safetensors.torch.save(
+        {"w": torch.tensor(matrix)},
+        {"DCP_SHARDING_INFO": json.dumps({"w": {"saved_offsets": [0, 3 * rank]}})},
+    )
+    for rank in range(2)
+}
+seed("headers", halves)
 stage = b'{"name": "x", "stage": "s", "shape": [2, 3], "dtype": "f32", "layout": "row-major"}'
 seed("headers", {"x.json": stage, "x.f32": matrix.tobytes()})
 for kind in "Q4_0", "Q6_K", "IQ2_XXS", "BF16":
@@ -89,18 +106,40 @@ folder_seed("headers", DATA / "mindspore", 0, lambda name: "/0/0/Log" in name or
 
 nested = {"model": torch.nn.Linear(2, 1), "list": [tensors["a.weight"].t()[1:], 1.5, ("x", {2})]}
 nested |= {"coo": torch.eye(2).to_sparse(), "csr": torch.eye(2).to_sparse_csr(), "numpy": matrix}
-for saved, protocol, zipped in itertools.product((tensors, nested), (2, 5), (False, True)):
+nested |= {"negated": torch.tensor([1j]).conj().imag, "float4": float4, "loss": np.float32("nan")}
+for saved, protocol, zipped in itertools.product((tensors, nested), (0, 1, 2, 5), (False, True)):
     options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
     seed("pickle", {"a.pt": written(lambda file: torch.save(saved, file, **options))})  # noqa: B023
+
+
+class Constant(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + tensors["a.weight"]
+
+
+model, example = Constant(2, 3), torch.ones(2)
+seed("pickle", {"a.pt": trace_module(model, example, check_trace=False).save_to_buffer()})
+program = torch.export.export(model, (example,))
+seed("pickle", {"a.pt2": written(lambda file: torch.export.save(program, file))})
+for flavour, together in itertools.product(SerializationFormat, (False, True)):
+    with tempfile.TemporaryDirectory() as folder:
+        writer = dcp.FileSystemWriter(folder, serialization_format=flavour)
+        dcp.save({"model": tensors, "step": 3}, storage_writer=writer, use_collectives=together)
+        seed("pickle", {path.name: path.read_bytes() for path in Path(folder).iterdir()})
 
 weights = [
     onnx.numpy_helper.from_array(matrix, "raw"),
     onnx.helper.make_tensor("half", onnx.TensorProto.FLOAT16, [2], [1, 2]),
     onnx.helper.make_tensor("long", onnx.TensorProto.INT64, [2], [1, -2]),
+    onnx.helper.make_tensor("nibbles", onnx.TensorProto.INT4, [3], [1, -2, 3]),
+    onnx.numpy_helper.from_array(np.ones(5, ml_dtypes.float6_e2m3fn), "six"),
 ]
-graph = onnx.helper.make_graph(
-    [onnx.helper.make_node("Relu", ["raw"], ["y"])], "g", [], [], weights
-)
+nodes = [
+    onnx.helper.make_node("Relu", ["raw"], ["y"]),
+    onnx.helper.make_node("Constant", [], ["table"], value=weights[0]),
+    onnx.helper.make_node("Constant", [], ["list"], value_floats=[1.0, 2.0]),
+]
+graph = onnx.helper.make_graph(nodes, "g", [], [], weights)
 seed("protobuf", {"a.onnx": onnx.helper.make_model(graph).SerializeToString()})
 for dump in (DATA / "tfdbg2").iterdir():
     folder_seed("protobuf", dump, 3, lambda name: name.startswith("tfdbg_events."))
@@ -110,6 +149,7 @@ for trace, most_records in itertools.product((DATA / "traces").iterdir(), (4, 24
 
 for rule in (
     "blocks.*.weight if abs_max > 6e4 and not (nan == 0 or step >= 100)",
+    r"/^(b[[:alpha:]]{1,9}\.)+\d{1,3}[]{]?/ if change_too_small",
     "error: /^b.*t$/ if zero_fraction > 0.5  # why\r\nupdate_ratio < 1e-3",
     "'*.grad' if abs_mean < 1e-9\ntoo_large(abs_mean_gt=1, max_gt=2)",
 ):

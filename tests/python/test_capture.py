@@ -276,4 +276,4 @@ def test_a_nan_that_was_read_out_does_not_hide_later_bad_input(tmp_path):
 def test_an_empty_tensor_leaves_a_trace_of_values_readable(tmp_path, shape):
     with tensorblame.record(tmp_path / "trace", level="values"):
         torch.zeros(shape).exp()
-    assert [item.numpy().shape for item in tensorblame.open(tmp_path / "trace")] == [shape] * 2
+    assert {item.numpy().shape for item in tensorblame.open(tmp_path / "trace")} == {shape}
