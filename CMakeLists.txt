@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorblame VERSION 0.1.0 LANGUAGES CXX)
+project(tensorblame VERSION 0.2.0 LANGUAGES CXX)
 
 option(TENSORBLAME_DEVELOPER "Build the tests and benchmarks, with warnings as errors" OFF)
 set(TENSORBLAME_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
