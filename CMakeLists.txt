@@ -32,6 +32,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(cmake/cuda.cmake)
+include(cmake/units.cmake)
 
 # Compiled once, for both the shared library and the self-contained executable.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp adapters/ggml/*.cpp adapters/onnx/*.cpp)
@@ -45,16 +46,11 @@ tensorblame_embed_folder(tensorblame_core viewer "${PROJECT_SOURCE_DIR}/viewer")
 # Neither flag changes a result. They let loops with sqrt and selects vectorise.
 target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-math)
 
-file(GLOB_RECURSE vectorised_sources src/kernels/*.cpp)
-set_source_files_properties(${vectorised_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-
-# Not in the plain build, whose commands clang-tidy reads, and where a missing include should show.
-if(TENSORBLAME_SANITIZE)
-  target_precompile_headers(tensorblame_core PRIVATE <algorithm> <chrono> <cmath> <complex> <deque>
-    <filesystem> <functional> <map> <memory> <mutex> <optional> <ranges> <set> <span> <thread>
-    <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
-  set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-endif()
+# These have options of their own, and Highway includes some again for each instruction set.
+file(GLOB vectorised_sources src/kernels/*.cpp src/kernels/cpu/*.cpp)
+set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TENSORBLAME_SANITIZE}>>>:-O3>)
+tensorblame_compile_by_folder(tensorblame_core)
 
 add_library(tensorblame SHARED)
 target_link_libraries(tensorblame PRIVATE tensorblame_core)
@@ -68,11 +64,10 @@ target_compile_options(tensorblame_ggml PRIVATE -fno-exceptions -fno-sanitize=al
 target_link_options(tensorblame_ggml PRIVATE -fno-sanitize=all LINKER:--as-needed)
 target_link_libraries(tensorblame_ggml PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
-# As one unit, since CLI11 takes far longer to compile than the commands do.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(tensorblame_cli ${cli_sources})
-set_target_properties(tensorblame_cli PROPERTIES OUTPUT_NAME tensorblame UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(tensorblame_cli PROPERTIES OUTPUT_NAME tensorblame)
+tensorblame_compile_by_folder(tensorblame_cli)
 set_source_files_properties(src/cli/server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(tensorblame_cli PRIVATE -O1)
 target_link_libraries(tensorblame_cli PRIVATE tensorblame_core)

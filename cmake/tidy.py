@@ -1,5 +1,9 @@
-"""Run clang-tidy over all our C and C++, the parts that users compile too: tidy.py BUILD_FOLDER."""
+"""Run clang-tidy over all our C and C++, the parts that users compile too: tidy.py BUILD_FOLDER.
 
+It checks the units that the build compiles, each of which is mostly a whole folder.
+"""
+
+import json
 import os
 import subprocess
 import sys
@@ -9,29 +13,36 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1].resolve()
 BUILD = Path(sys.argv[1]).resolve()
-FOLDERS = ("adapters", "bench", "examples", "python", "src", "tests")
-# These are compiled as one unit, and are checked so too: their libraries take long to parse.
-UNITS = (ROOT / "adapters" / "torch", ROOT / "src" / "cli")
+FOLDERS = [ROOT / name for name in ("adapters", "bench", "python", "src", "tests")]
 
 
-def unit_of(folder: Path) -> Path:
-    unit = BUILD / f"{folder.name}_unit.cpp"
-    sources = sorted(folder.glob("*.cpp"))
-    unit.write_text("".join(f'#include "{source}"  // NOLINT\n' for source in sources))
-    return unit
+def units_of_build() -> list[Path]:
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    paths = {Path(command["file"]) for command in commands}
+    return [x for x in paths if x.parent.name == "Unity" or any(map(x.is_relative_to, FOLDERS))]
 
 
-def tidy(source: Path) -> bool:
+def other_units() -> list[Path]:
+    """What users compile, and the stub for a build without CUDA."""
+    adapter = BUILD / "torch_unit.cpp"
+    sources = sorted((ROOT / "adapters" / "torch").glob("*.cpp"))
+    adapter.write_text("".join(f'#include "{source}"\n' for source in sources))
+    programs = [*(ROOT / "examples").rglob("*"), *(ROOT / "tests" / "programs").rglob("*")]
+    # test_ggml.py checks those that need ggml's headers.
+    programs = [x for x in programs if x.suffix in (".c", ".cpp") and x.parent.name != "ggml"]
+    return [adapter, *programs, *(ROOT / "src").rglob("no_backend.cpp")]
+
+
+def flags_outside_build(source: Path) -> list[str]:
+    torch_headers = Path(sysconfig.get_path("platlib"), "torch", "include")
+    standard = "-std=c11" if source.suffix == ".c" else "-std=c++20"
+    libraries = (f"-isystem{x}" for x in (torch_headers, BUILD / "deps" / "include"))
+    return ["--", standard, "-DNDEBUG", f"-I{ROOT}/include", f"-I{ROOT}/src", *libraries]
+
+
+def tidy(source: Path, flags: list[str]) -> bool:
     program = Path(sys.executable).with_name("clang-tidy")
-    command = [str(program), "--quiet", f"--config-file={ROOT}/.clang-tidy", str(source)]
-    if source.parent == BUILD or {"examples", "programs"} & set(source.relative_to(ROOT).parts):
-        torch_headers = Path(sysconfig.get_path("platlib"), "torch", "include")
-        libraries = (torch_headers, BUILD / "deps" / "include", BUILD / "generated")
-        command += ["--", "-std=c11" if source.suffix == ".c" else "-std=c++20", "-DNDEBUG"]
-        command += ['-DTENSORBLAME_VERSION=""', '-DTENSORBLAME_PYTHON_VERSION=""']
-        command += [f"-I{ROOT}/include", f"-I{ROOT}/src", *(f"-isystem{x}" for x in libraries)]
-    else:
-        command += ["-p", str(BUILD), "--extra-arg=-Wno-error"]
+    command = [str(program), "--quiet", f"--config-file={ROOT}/.clang-tidy", str(source), *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -39,12 +50,9 @@ def tidy(source: Path) -> bool:
 
 
 if __name__ == "__main__":
-    files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*"))
-    # test_ggml.py checks those that need ggml's headers.
-    elsewhere = (*UNITS, ROOT / "tests" / "programs" / "ggml")
-    sources = [unit_of(folder) for folder in UNITS]
-    sources += [p for p in files if p.suffix in (".c", ".cpp") and p.parent not in elsewhere]
+    jobs = {source: flags_outside_build(source) for source in other_units()}
+    jobs |= {source: ["-p", str(BUILD), "--extra-arg=-Wno-error"] for source in units_of_build()}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(tidy, sources))
+        passed = list(pool.map(tidy, jobs, jobs.values()))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} units are clean")
     sys.exit(not all(passed))

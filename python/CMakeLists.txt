@@ -3,6 +3,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
+tensorblame_compile_by_folder(_core)
 target_include_directories(_core PRIVATE ../include ../src ../adapters)
 target_link_libraries(_core PRIVATE tensorblame tensorblame_dependencies)
 target_compile_definitions(_core PRIVATE TENSORBLAME_VERSION="${PROJECT_VERSION}")

@@ -9,7 +9,7 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view resave =
     "load it with the library that wrote it, and save its arrays as safetensors or .npz";
-constexpr std::string_view unpack = "unpack it, and name what comes out";
+constexpr std::string_view unpack_first = "unpack it, and name what comes out";
 constexpr std::string_view use_original = "name the model that it was converted from";
 constexpr std::string_view unpickle =
     "if you trust it, load it in Python, and save its arrays with torch.save or numpy.savez";
@@ -27,7 +27,7 @@ constexpr Format msgpack{"MessagePack, as Flax writes it", resave, ".msgpack"};
 constexpr Format keras{"a Keras archive", resave, ".keras"};
 constexpr Format openvino{"the weights of an OpenVINO model", use_original};
 
-constexpr auto formats = std::to_array<Format>({
+constexpr auto foreign_formats = std::to_array<Format>({
     {"HDF5, as Keras and h5py write it", resave, ".h5 .hdf5", "\x89HDF\r\n\x1a\n"},
     {"a MATLAB file", resave, ".mat", "MATLAB "},
     {"a TensorFlow Lite model", use_original, ".tflite", "TFL3", 4},
@@ -38,12 +38,12 @@ constexpr auto formats = std::to_array<Format>({
     {"a ggml model from before GGUF", "convert it to GGUF", "", "tjgg"},
     {"a Parquet table", resave, ".parquet", "PAR1"},
     {"an Arrow table", resave, ".arrow .feather", "ARROW1"},
-    {"a tar archive", unpack, ".tar .nemo", "ustar", 257},
-    {"gzip data", unpack, ".gz .tgz", "\x1f\x8b\x08"},
-    {"bzip2 data", unpack, ".bz2", "1AY&SY", 4},
-    {"xz data", unpack, ".xz", "\xfd\x37zXZ\0"sv},
-    {"Zstandard data", unpack, ".zst", "\x28\xb5\x2f\xfd"},
-    {"a 7z archive", unpack, ".7z", "7z\xbc\xaf\x27\x1c"},
+    {"a tar archive", unpack_first, ".tar .nemo", "ustar", 257},
+    {"gzip data", unpack_first, ".gz .tgz", "\x1f\x8b\x08"},
+    {"bzip2 data", unpack_first, ".bz2", "1AY&SY", 4},
+    {"xz data", unpack_first, ".xz", "\xfd\x37zXZ\0"sv},
+    {"Zstandard data", unpack_first, ".zst", "\x28\xb5\x2f\xfd"},
+    {"a 7z archive", unpack_first, ".7z", "7z\xbc\xaf\x27\x1c"},
     {"a TensorFlow checkpoint", resave, ".index .data-00000-of-00001"},
     {"a protobuf, such as a TensorFlow graph", resave, ".pb"},
     {"an Orbax checkpoint", resave, ".ocdbt"},
@@ -74,7 +74,7 @@ bool is_msgpack(std::string_view contents) {
 
 std::string foreign_format_by_contents(const InputFile& file) {
   const std::string_view contents = as_text(file.bytes());
-  for (const Format& format : formats) {
+  for (const Format& format : foreign_formats) {
     if (!format.magic.empty() && contents.size() > format.magic_at &&
         contents.substr(format.magic_at).starts_with(format.magic))
       return sentence(format);
@@ -85,7 +85,7 @@ std::string foreign_format_by_contents(const InputFile& file) {
 
 std::string foreign_format_by_name(const std::filesystem::path& path) {
   const std::string extension = extension_of(path);
-  for (const Format& format : formats) {
+  for (const Format& format : foreign_formats) {
     if (is_one_of(extension, format.extensions)) return sentence(format);
   }
   // Its weights have no header, and the graph beside them says where each one lies.
@@ -100,7 +100,7 @@ std::string foreign_format_of_zip(std::span<const ZipEntry> entries) {
     if (entry.name.ends_with("/.data/extern_modules"))
       return sentence({"a torch.package archive", resave});
   }
-  return sentence({"a zip of other files", unpack});
+  return sentence({"a zip of other files", unpack_first});
 }
 
 }  // namespace tensorblame

@@ -16,7 +16,7 @@ struct ModelFormat {
 namespace {
 
 /// The first that a folder holds is read.
-constexpr auto formats = std::to_array<ModelFormat>({
+constexpr auto model_formats = std::to_array<ModelFormat>({
     {".safetensors.index.json"},
     {".safetensors"},
     {".gguf", true},
@@ -134,7 +134,8 @@ bool read_files(std::span<const fs::path> files, bool has_weights_above, Items& 
 bool holds_weights(std::span<const fs::path> paths) {
   return std::ranges::any_of(paths, [](const fs::path& path) {
     return is_part_of_distributed_checkpoint(path) ||
-           std::ranges::any_of(formats, [&](auto& format) { return is_in_format(path, format); });
+           std::ranges::any_of(model_formats,
+                               [&](auto& format) { return is_in_format(path, format); });
   });
 }
 
@@ -143,7 +144,7 @@ const ModelFormat* read_model_files(std::span<const fs::path> files, const Model
   // Trainers keep the rest of their state in ordinary files beside it, so those are read as well.
   const bool is_distributed = std::ranges::any_of(files, is_part_of_distributed_checkpoint);
   if (is_distributed) read_distributed_checkpoint(files, items);
-  for (const ModelFormat& format : formats) {
+  for (const ModelFormat& format : model_formats) {
     if (format.is_export && above != nullptr && above != &format) continue;
     std::vector<fs::path> chosen;
     std::ranges::copy_if(files, std::back_inserter(chosen), [&](const fs::path& path) {

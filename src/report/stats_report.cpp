@@ -14,9 +14,9 @@ using Write = std::function<void(std::string_view)>;
 using Visit = std::function<void(Item&)>;
 
 /// The source's tensors, summarised and in the order asked for.
-class Rows {
+class StatsRows {
  public:
-  Rows(const Source& source, const StatsStyle& style)
+  StatsRows(const Source& source, const StatsStyle& style)
       : source_(source),
         key_(style.sort_by.empty() ? nullptr : &column_named(style.sort_by)),
         descending_(style.descending) {}
@@ -54,7 +54,7 @@ class Rows {
   bool descending_;
 };
 
-void write_json(Rows& rows, const Write& write) {
+void write_json(StatsRows& rows, const Write& write) {
   JsonWriter json;
   json.object([&] {
     json.key("tensors").array([&] {
@@ -79,7 +79,7 @@ std::string csv_cell(const Cell& cell) {
   return quoted + '"';
 }
 
-void write_csv(Rows& rows, const Write& write) {
+void write_csv(StatsRows& rows, const Write& write) {
   std::string text;
   const auto add_row = [&](auto cell_of) {
     for (const Column& column : all_columns()) text.append(cell_of(column)).push_back(',');
@@ -106,7 +106,7 @@ std::string sparkline(const Item& item) {
   return line;
 }
 
-void write_text(Rows& rows, bool colour, const Write& write) {
+void write_text(StatsRows& rows, bool colour, const Write& write) {
   std::vector<const Column*> shown;
   for (const std::string_view name : {"name", "rank", "step", "dtype", "shape", "non_finite",
                                       "zero", "min", "max", "mean", "std"}) {
@@ -155,7 +155,7 @@ void write_text(Rows& rows, bool colour, const Write& write) {
 }  // namespace
 
 std::uint64_t write_stats(const Source& source, const StatsStyle& style, const Write& write) {
-  Rows rows(source, style);
+  StatsRows rows(source, style);
   switch (style.format) {
     case StatsStyle::Format::json: write_json(rows, write); break;
     case StatsStyle::Format::csv: write_csv(rows, write); break;

@@ -12,6 +12,8 @@
 #include "kernels/cuda/device.h"
 #include "simulated_gpu.h"
 
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+
 /// Puts views where one back end reads them, with their strides and alignment, for as long as it
 /// lives.
 class Placer {

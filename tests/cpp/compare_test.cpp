@@ -15,8 +15,6 @@ using namespace tensorblame;
 
 namespace {
 
-constexpr double inf = std::numeric_limits<double>::infinity();
-
 Tensor tensor_of(const std::vector<double>& values, DType dtype) {
   Tensor tensor(dtype, {std::ssize(values)});
   for (std::int64_t i = 0; i < tensor.size(); ++i) tensor.set({i}, values[i]);

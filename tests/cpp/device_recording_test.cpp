@@ -16,8 +16,6 @@ using namespace tensorblame;
 
 namespace {
 
-constexpr float inf = std::numeric_limits<float>::infinity();
-
 /// The recorder keeps its rings from one recording to the next.
 SimulatedGpu& lasting_gpu() {
   static auto* const gpu = new SimulatedGpu;
@@ -196,8 +194,8 @@ TEST_CASE("a fault on a GPU is blamed on its op, across streams, and a mask is n
     Program program(level);
     const auto x = program.iota(300);
     const auto masked = program.map(
-        "masked_fill", x, [](float value, std::size_t i) { return i > 9 ? -inf : value; }, false,
-        -inf);
+        "masked_fill", x, [](float value, std::size_t i) { return i > 9 ? -INFINITY : value; },
+        false, -INFINITY);
     program.use_as_loss(
         program.map("softmax", masked, [](float value, std::size_t) { return std::exp(value); }));
     const auto inverse =

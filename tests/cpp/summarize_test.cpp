@@ -15,8 +15,6 @@ using namespace tensorblame;
 
 namespace {
 
-constexpr double inf = std::numeric_limits<double>::infinity();
-
 std::vector<double> elements_of(const View& view) {
   std::vector<double> values(view.size());
   for (std::int64_t i = 0; i < view.size(); ++i) {
