@@ -70,6 +70,11 @@ Item not_numbers(std::string name, const Header& header) {
                                      "it as safetensors, or as float32",
                                      header.type));
   }
+  if (header.type == "|O" || header.type == "structured") {
+    return unread_tensor(std::move(name), fmt::format("its type, {}, is not one that can be "
+                                                      "summarised: save each array by itself",
+                                                      header.type));
+  }
   return skipped_item(std::move(name),
                       fmt::format("its type, {}, is not one that can be summarised", header.type));
 }
@@ -208,6 +213,15 @@ Item npy_item(const std::filesystem::path& path, const std::string& name) {
       return values;
     });
   return item;
+}
+
+void read_npy(const Input& file, Items& items) {
+  const std::string name = file->path().stem();
+  items.push_back(npy_item(file->path(), name));
+  if (const Header header = read_header(*file, file->bytes(), name); header.view) {
+    const std::uint64_t end = header.size + header.view->size() * itemsize(header.view->dtype);
+    list_trailing_bytes(file->bytes().size() - end, items);
+  }
 }
 
 void read_npz(std::span<const ZipEntry> entries, Items& items) {

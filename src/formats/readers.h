@@ -12,6 +12,14 @@ using Items = std::vector<Item>;
 /// Tells the format by the contents. Throws `ForeignFile` for one that is not read.
 void read_tensor_file(const std::filesystem::path& path, Items& items);
 
+/// Several calls of torch.save or numpy.save can write to one open file. Only the first is read.
+inline void list_trailing_bytes(std::uint64_t count, Items& items) {
+  if (count == 0) return;
+  items.push_back(unread_tensor(fmt::format("the last {} bytes", count),
+                                "they follow the first saved object: give each a file of its own"));
+}
+
+void read_npy(const Input& file, Items& items);
 Item npy_item(const std::filesystem::path& path, const std::string& name);
 void read_gguf(const Input& file, Items& items);  ///< With the other parts of a split file.
 void read_onnx(const Input& file, Items& items);

@@ -23,7 +23,7 @@ void read_archive(const Input& file, Items& items) {
 bool read_by_magic_number(const Input& file, Items& items) {
   const Bytes bytes = file->bytes();
   if (as_text(bytes).starts_with("\x93NUMPY")) {
-    items.push_back(npy_item(file->path(), file->path().stem()));
+    read_npy(file, items);
   } else if (is_zip(bytes)) {
     read_archive(file, items);
   } else if (as_text(bytes).starts_with("GGUF")) {

@@ -12,7 +12,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 import tensorblame
 
 # With NaN, these index out of bounds or never converge, recorded or not.
-UNSAFE = re.compile(r"max_unpool|grid_sampl|fractional_max|matrix_exp")
+UNSAFE = re.compile(r"max_unpool|grid_sampl|fractional_max|matrix_exp|eigvals$")
 
 
 def call(op, sample, factor):

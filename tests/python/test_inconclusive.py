@@ -291,6 +291,57 @@ def test_two_read_outs_that_should_have_agreed(tmp_path):
     assert outcome(tensorblame.diff(pooled, port)) == "unchecked_result"
 
 
+@pytest.mark.parametrize(
+    ("reference", "nodes", "expected"),
+    [
+        (lambda y: y.mean(0), [LAST_ROW], "unchecked_result"),
+        (lambda y: y[-1].softmax(-1), [LAST_ROW], "noise"),
+        (lambda y: y.softmax(-1), [("Softmax",), ("Sigmoid",)], "unchecked_result"),
+        (lambda y: y.argmax(1), [("ArgMin", {"axis": 1})], "unchecked_result"),
+        (lambda y: y.argmax(1), [("ArgMax", {"axis": 1})], "noise"),
+        (lambda y: y[-1].argmax(), [("ArgMax", {"axis": 1})], "noise"),
+    ],
+)
+def test_each_side_reads_its_result_out_in_its_own_way(tmp_path, reference, nodes, expected):
+    traces = record(tmp_path / "ref", then=reference), record_onnx(tmp_path / "port", *nodes)
+    assert outcome(tensorblame.diff(*traces)).replace("identical", "noise") == expected
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    ("reference", "candidate", "expected"),
+    [
+        (lambda y: y.argmax(1), lambda y: y.argmin(1), "unchecked_result"),
+        (lambda y: y.argmax(1), lambda y: y.argmax(0), "unchecked_result"),
+        (lambda y: y.argmax(1), lambda y: y.topk(1), "identical"),
+        (lambda y: y, torch.nn.functional.normalize, "diverged"),
+        (torch.nn.functional.normalize, lambda y: y, "diverged"),
+    ],
+)
+def test_two_runs_that_end_differently(tmp_path, level, reference, candidate, expected):
+    runs = (
+        record(tmp_path / str(i), then=x, level=level) for i, x in enumerate([reference, candidate])
+    )
+    assert outcome(tensorblame.diff(*runs)) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "rate", "expected"), [(1, 0.03, "unchecked_result"), (3, 0.01, "noise")]
+)
+def test_an_update_by_other_ops_is_checked_only_by_the_next_step(tmp_path, steps, rate, expected):
+    def run(name, **options):
+        model = make_model().requires_grad_()
+        optimizer = torch.optim.AdamW(model.parameters(), **options)
+        with tensorblame.record(tmp_path / name):
+            for _ in range(steps):
+                model(torch.from_numpy(X)).square().mean().backward()
+                optimizer.step()
+        return tmp_path / name
+
+    diff = tensorblame.diff(run("a", lr=0.01), run("b", lr=rate, fused=True))
+    assert outcome(diff).replace("identical", "noise") == expected
+
+
 def test_a_port_whose_result_has_no_values(tmp_path, reference):
     (doubt,) = tensorblame.diff(reference, record_onnx(tmp_path / "port", keep="Tanh1"))["doubts"]
     assert "--level values" in doubt["remedy"]
@@ -366,6 +417,15 @@ MOMENTS = {f"moment{i}.{name}": weight + i for name, weight in NAMED.items() for
         (NAMED, {"blk.w0": WEIGHTS[0]}, "few_pairs"),
         ({"w0": WEIGHTS[0]}, RENAMED, "few_pairs"),
         (NAMED, RENAMED | {"blk.w3": X[:7, :9].copy()}, "few_pairs"),
+        (NAMED, NAMED | {"w0": WEIGHTS[0, :10]}, "diverged"),
+        (NAMED, NAMED | {"w0": WEIGHTS[0, :, :32].copy()}, "diverged"),
+        (NAMED, NAMED | {"w0": WEIGHTS[0].reshape(32, 128)}, "diverged"),
+        (NAMED, NAMED | {"w0": np.vstack([WEIGHTS[0], X[:8] * np.nan])}, "diverged"),
+        (NAMED, RENAMED | {"blk.w0": np.vstack([WEIGHTS[0], X[:8] * np.nan])}, "diverged"),
+        (NAMED, NAMED | {"w0": np.vstack([WEIGHTS[0], X[:8] * 0])}, "identical"),
+        (NAMED, NAMED | {"w0": WEIGHTS[0].reshape(64, 8, 8)}, "identical"),
+        (NAMED | {"empty": X[:0]}, NAMED | {"empty": X[:0]}, "identical"),
+        (NAMED | {"empty": X[:0]}, NAMED | {"empty": X}, "diverged"),
         (NAMED | MOMENTS, RENAMED, "identical"),
         (NAMED | {"causal": np.tri(20, dtype="f4")}, RENAMED | {"filters": X[:7]}, "identical"),
     ],
@@ -385,3 +445,17 @@ def test_a_tensor_that_cannot_be_read_is_neither_equal_nor_missing(tmp_path):
     assert outcome(tensorblame.diff(a, a)) == "identical"
     assert outcome(tensorblame.diff(a, b)) == outcome(tensorblame.diff(b, a)) == "unread_tensors"
     assert outcome(tensorblame.diff(b, b)) == "unread_tensors unread_tensors"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda file: [np.save(file, X) for _ in range(2)],
+        lambda file: [torch.save(MODEL, file, _use_new_zipfile_serialization=False) for _ in "ab"],
+        lambda file: np.savez(file, x=X, parameters=NAMED),
+    ],
+)
+def test_neither_is_a_second_object_in_a_file_nor_a_pickled_one(tmp_path, save):
+    with open(path := tmp_path / "saved", "wb") as file:
+        save(file)
+    assert outcome(tensorblame.diff(path, path)) == "unread_tensors unread_tensors"

@@ -122,3 +122,13 @@ def test_a_stored_mask_may_be_rounded_and_hides_nothing(tmp_path):
     assert diff_checkpoints(tmp_path, mask_of(-1e9), mask_of(-1e9).bfloat16())["verdict"] == "noise"
     first = diff_checkpoints(tmp_path, reference, 2 * bias + mask_of(-1e9))["first"]
     assert first["explanation"] == "scale 2"
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_mask_may_be_added_on_one_side_and_filled_in_on_the_other(tmp_path, level):
+    with tensorblame.record(tmp_path / "a", level=level):
+        (Q @ K.mT + torch.full((32, 32), -1e9).triu(1)).softmax(-1) @ V
+    with tensorblame.record(tmp_path / "b", level=level):
+        future = torch.ones(32, 32, dtype=torch.bool).triu(1)
+        (Q @ K.mT).masked_fill(future, -math.inf).softmax(-1) @ V
+    assert tensorblame.diff(tmp_path / "a", tmp_path / "b")["verdict"] == "identical"

@@ -27,6 +27,8 @@ REFUSALS = {
     "gather": lambda x: TABLE.gather(1, x.floor().long()),
     "labels": lambda x: functional.cross_entropy(TABLE, x[0].long()),
     "one_hot": lambda x: functional.one_hot(x.long(), 3),
+    "range check": lambda x: torch.cov(TABLE, aweights=x[0]),
+    "quantile": lambda x: TABLE.quantile(x[0]),
     "bincount": lambda x: x[0].long().bincount(),
     "bucket": lambda x: TABLE[torch.bucketize(x, torch.tensor([0.0, 1.0, 2.0]))],
 }

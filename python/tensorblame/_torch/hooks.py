@@ -43,6 +43,12 @@ def _on_scale(scaler: torch.amp.GradScaler, outputs: object) -> None:
             _loss_was_scaled = True
 
 
+def _on_dlpack(tensor: torch.Tensor, *_: object, **__: object) -> None:
+    # The adapter knows `numpy` by this call, which otherwise does nothing.
+    if tensor.is_cpu and not tensor.is_conj():
+        tensor.resolve_conj()
+
+
 def _on_save(storage: Any) -> None:
     native.save_storage(storage._cdata)
 
@@ -83,6 +89,7 @@ def _install() -> None:
     vars(torch.autograd)["_engine_run_backward"] = torch.autograd.graph._engine_run_backward
     before(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: native.drain())
     before(torch.cuda.CUDAGraph, "replay", lambda *_: native.replay_cuda_graph())
+    before(torch.Tensor, "__dlpack__", _on_dlpack)
     before(torch.amp.GradScaler, "scale", _on_scale)
     # torch.save asks each registered package about each storage, and moves on at None.
     torch.serialization.register_package(0, as_hook(_on_save), lambda *_: None)

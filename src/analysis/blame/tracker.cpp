@@ -155,13 +155,14 @@ Lineage Tracker::decision_in(const Op& op) {
                        std::tie(culprit, found) = std::pair(lineage, kind);
                    });
   if (culprit == nullptr) return nullptr;
-  if (tests) {
+  // A range check, such as `assert (x >= 0).all()`, refuses a NaN as well.
+  if (tests || orders) {
     const bool is_new =
         last_test_.lineage == nullptr || last_test_.lineage->origin != culprit->origin;
     last_test_ = {culprit,
                   {Result::failure, found, input.buffer->name, nullptr, op.place, op.step},
                   op.index};
-    if (is_new && input.may_be_loss && refused_losses_.count++ == 0)
+    if (tests && is_new && input.may_be_loss && refused_losses_.count++ == 0)
       refused_losses_.first = last_test_;
   }
   // `x > 0` is a way to find the valid entries, unless there is none.

@@ -70,9 +70,9 @@ void note_last_tensors(const Graph& reference, const Graph& candidate, const Res
           (!in_reference && diff.steps_left_out.contains(graph[id].item.step)))
         continue;
       if (tails[id].is_open)
-        diff.notes.push_back(fmt::format(
-            "the {} ends in {}, which nothing on the other side stands for: it was not checked",
-            in_reference ? "reference" : "candidate", graph[id].item.name));
+        diff.notes.push_back(fmt::format("the {} ends in {}, which comes after the last pair",
+                                         in_reference ? "reference" : "candidate",
+                                         graph[id].item.name));
       break;
     }
   }

@@ -113,8 +113,8 @@ class Doubter {
     if (!unchecked) return;
     const Item& item = candidate_[*unchecked].item;
     add(Doubt::Kind::unchecked_result,
-        fmt::format("the candidate's result was not checked: from {} on, nothing that leads to it "
-                    "has a pair",
+        fmt::format("the candidate's result was not checked: from {} on, nothing in the reference "
+                    "stands for it",
                     item.name),
         item.values == nullptr || !reference_.has_values()
             ? "record both sides with `--level values`, and keep their results"

@@ -18,6 +18,8 @@ constexpr double largest_rounding = 0.35;
 /// How many nodes later a second difference may still undo a first.
 constexpr NodeId longest_cancellation = 96;
 constexpr std::size_t most_explained = 64;
+/// More ops than this after the last pair are work of their own, and no last touch to a result.
+constexpr std::size_t longest_tail = 64;
 
 /// Masks and constants look like one another, and like nothing else.
 bool is_featureless(const Summary& summary) {
@@ -459,15 +461,22 @@ void Inquiry::suspect(Tie tie, const NodeSet& dropped) {
 
 /// An op that is added to the end of a program, or taken off it, has no later pair to show in.
 void Inquiry::judge_results() {
-  const auto result_after = [](const Graph& graph, NodeId id, auto stops_at) {
-    while (graph[id].readers.size() == 1) {
-      const NodeId next = graph[id].readers.front();
-      if (stops_at(next) || graph[next].item.step != graph[id].item.step ||
-          graph[next].size != graph[id].size || !is_float(graph[next].item.dtype))
-        break;
-      id = next;
+  // The one tensor that all that follows a node comes to, if it is of the same size.
+  const auto result_after = [](const Graph& graph, NodeId first, auto stops_at) {
+    std::optional<NodeId> result;
+    std::size_t length = 0;
+    for (NodeSet waiting{first}; !waiting.empty();) {
+      const NodeId id = waiting.extract(waiting.begin()).value();
+      const Node& node = graph[id];
+      const bool is_result = node.readers.empty();
+      if ((id != first && stops_at(id)) || ++length > longest_tail ||
+          node.item.step != graph[first].item.step || !is_float(node.item.dtype) ||
+          (is_result && (result || node.size != graph[first].size)))
+        return std::optional<NodeId>();
+      if (is_result) result = id;
+      waiting.insert(node.readers.begin(), node.readers.end());
     }
-    return graph[id].readers.empty() ? std::optional(id) : std::nullopt;
+    return result;
   };
   const auto is_rearranged = [](const Graph& graph, NodeId first, NodeId last) {
     return squeezed(graph[first].item.shape).end()[-1] !=

@@ -14,7 +14,7 @@
 namespace tensorblame {
 namespace {
 
-constexpr std::size_t most_explained = 256;
+constexpr std::size_t most_rows_explained = 256;
 constexpr std::ptrdiff_t most_neighbours = 2048;
 
 double spread_of(const Summary& values) { return values.finite() > 0 ? values.std : 0; }
@@ -36,7 +36,7 @@ class ListDiff {
     const bool may_be_rearranged =
         partner.paired_by == "map" || (ours.shape != theirs.shape && !by_bounds_);
     const WeightMatch* match = may_be_rearranged ? weights_.match(partner.reference, id) : nullptr;
-    if (match != nullptr)
+    if (match != nullptr && (partner.paired_by == "map" || may_be_same_weight(*match)))
       return add(partner.reference, id, match->match.alignment, partner.paired_by);
     const bool fits = by_bounds_ && !may_be_rearranged
                           ? ours.shape == theirs.shape
@@ -123,23 +123,59 @@ class ListDiff {
 
   Diff finish(bool missing_fails) {
     Diff diff;
+    std::set<std::string_view> empty_tensors;
     for (NodeId id = 0; id < candidate_.size(); ++id) {
-      if (pairs_[id].empty()) diff.unpaired.push_back({side_of(candidate_[id].item)});
+      if (candidate_[id].size == 0) empty_tensors.insert(candidate_[id].item.name);
+      if (pairs_[id].empty() && candidate_[id].size > 0)
+        diff.unpaired.push_back({side_of(candidate_[id].item)});
+      check_unpaired_part(id);
       std::ranges::move(pairs_[id], std::back_inserter(diff.pairs));
     }
     for (NodeId id = 0; id < reference_.size(); ++id) {
-      if (is_taken_[id]) continue;
       const Item& item = reference_[id].item;
-      diff.unpaired.push_back(
-          {.side = side_of(item),
-           .in_reference = true,
-           .fails = missing_fails && !item.is_optional &&
-                    !candidate_.losses().skipped.contains(item.name)});
+      if (is_taken_[id] || (reference_[id].size == 0 && empty_tensors.contains(item.name)))
+        continue;
+      diff.unpaired.push_back({.side = side_of(item),
+                               .in_reference = true,
+                               .fails = missing_fails && !item.is_optional &&
+                                        !candidate_.losses().skipped.contains(item.name)});
     }
     return diff;
   }
 
  private:
+  /// A weight that keeps its name may be transposed, flattened or padded. It may not lose elements,
+  /// nor be cut into rows of another length. A dump often keeps only the last token.
+  bool may_be_same_weight(const WeightMatch& match) const {
+    if (!reference_.is_checkpoint() || !candidate_.is_checkpoint()) return true;
+    const Node& expected = reference_[match.reference];
+    const Node& got = candidate_[match.candidate];
+    const Alignment& alignment = match.match.alignment;
+    const Dims expected_shape = squeezed(expected.item.shape);
+    const Dims shape = squeezed(got.item.shape);
+    const bool is_recut = alignment.describe().empty() && shape.size() == expected_shape.size() &&
+                          shape != expected_shape;
+    return alignment.size() == expected.size && !is_recut &&
+           (alignment.size() == got.size || !options_.exact);
+  }
+
+  /// Padding has no pair, and neither has a part of a fused tensor that is all NaN.
+  void check_unpaired_part(NodeId id) {
+    std::int64_t compared = 0;
+    std::int64_t expected_nan = 0;
+    for (const Pair& pair : pairs_[id]) {
+      if (pair.status == Status::diverged) return;
+      compared += pair.difference->count;
+      expected_nan += reference_.summary(pair.reference_node).nan;
+    }
+    if (compared == 0 || compared >= candidate_[id].size) return;
+    const std::int64_t nan = candidate_.summary(id).nan;
+    if (nan <= expected_nan) return;
+    pairs_[id][0].status = Status::diverged;
+    pairs_[id][0].explanation =
+        fmt::format("NaN in {} elements that the reference does not have", nan - expected_nan);
+  }
+
   /// By their summaries, which no layout changes. A model has too many tensors to try them all.
   std::vector<NodeId> likeliest(NodeId id, bool few) {
     const Summary& values = candidate_.summary(id);
@@ -199,7 +235,7 @@ class ListDiff {
     Pair& pair = pairs_[theirs].emplace_back(pair_of(reference_, candidate_, tie));
     rejudge(pair, expected, got, options_, by_bounds_);
     if (pair.status == Status::diverged && pair.explanation.empty() &&
-        explained_++ < most_explained) {
+        explained_++ < most_rows_explained) {
       const WeightMatch* match =
           by_bounds_ || options_.exact ? nullptr : weights_.match(ours, theirs);
       pair.explanation = match != nullptr && match->scale ? scale_text(*match->scale)

@@ -143,8 +143,9 @@ class Pairer {
   static std::string kind_of(const Node& node) {
     const Item& item = node.item;
     const bool is_numbered = item.name.starts_with("node_") || item.name.starts_with("leaf_");
-    return fmt::format("{} {} {} {} {}", item.rank, item.step, item.op,
-                       is_numbered ? "" : item.name, format_shape(squeezed(item.shape)));
+    return fmt::format("{} {} {} {} {} {}", item.rank, item.step, item.op,
+                       is_numbered ? "" : item.name, format_shape(squeezed(item.shape)),
+                       item.dtype == DType::boolean);
   }
 
   /// The nearest paired ancestors, as the reference's nodes. `partner_of` says which are paired.

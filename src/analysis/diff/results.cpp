@@ -17,6 +17,8 @@ namespace {
 constexpr double straight_line = 0.9999;
 /// Fewer numbers than this may lie on a line by chance.
 constexpr std::int64_t fewest_on_a_line = 4;
+/// Scores that are further apart than float32's rounding may well tip a choice the other way.
+constexpr double error_that_tips = 1e-5;
 
 std::vector<bool> paired_nodes(const Graph& graph, const Diff& diff, std::size_t Pair::* node) {
   std::vector<bool> is_paired(graph.size());
@@ -52,7 +54,8 @@ Results::Results(Graph& reference, Graph& candidate, const Diff& diff)
       pairs_(diff.pairs),
       reference_tails_(reference, paired_nodes(reference, diff, &Pair::reference_node)),
       candidate_tails_(candidate, paired_nodes(candidate, diff, &Pair::candidate_node)),
-      is_left_out_(candidate.size()) {
+      is_left_out_(candidate.size()),
+      was_checked_before_(candidate.size()) {
   leave_out_repeats(diff.steps_left_out);
 }
 
@@ -77,10 +80,10 @@ void Results::leave_out_repeats(const std::set<std::int64_t>& steps_left_out) {
   for (NodeId id = 0; id < candidate_.size(); ++id) {
     const Node& node = candidate_[id];
     if (!candidate_tails_[id].is_open) continue;
+    was_checked_before_[id] = checked_ops.contains(key_of(id));
     const bool may_start_repeat = candidate_tails_[id].is_work || !candidate_.has_edges();
-    const bool is_repeat =
-        !checked_steps.contains(node.item.step) ||
-        (may_start_repeat && !follows_stall(id) && checked_ops.contains(key_of(id)));
+    const bool is_repeat = !checked_steps.contains(node.item.step) ||
+                           (may_start_repeat && !follows_stall(id) && was_checked_before_[id]);
     is_left_out_[id] =
         steps_left_out.contains(node.item.step) || (may_repeat && is_repeat) ||
         std::ranges::any_of(node.inputs, [&](NodeId input) { return is_left_out_[input]; });
@@ -119,6 +122,40 @@ bool Results::has_rival(NodeId id) const {
            reference_[other].size == candidate_[id].size &&
            (candidate_[id].size > 1 || reference_[other].stem == candidate_[id].stem);
   });
+}
+
+/// Whether the reference makes a choice too, such as a token, and should have made the same one.
+bool Results::chooses_otherwise(NodeId id) {
+  const Node& choice = candidate_[id];
+  const auto is_rival = [&](NodeId other) {
+    const bool may_be_on_other_axis = reference_.runtime() == candidate_.runtime() &&
+                                      reference_[other].stem == choice.stem &&
+                                      std::min(reference_[other].size, choice.size) > 1;
+    return reference_tails_.is_choice(other) &&
+           (reference_[other].size == choice.size || may_be_on_other_axis);
+  };
+  const bool may_tip = pair_at(*candidate_tails_[id].end).rel_error > error_that_tips;
+  const auto agrees = [&](NodeId other) {
+    if (!is_rival(other) || reference_[other].size != choice.size) return false;
+    const Summary& expected = reference_.summary(other);
+    const Summary& got = candidate_.summary(id);
+    return (may_tip && reference_[other].stem == choice.stem) ||
+           (expected.min == got.min && expected.max == got.max &&
+            static_cast<float>(expected.mean) == static_cast<float>(got.mean));
+  };
+  return reference_has(is_rival) && !reference_has(agrees);
+}
+
+/// Whether it ends in a slice of a tensor that the reference pools: the first token, for the mean.
+bool Results::slices_what_is_pooled(NodeId id) const {
+  const Node& slice = candidate_[id];
+  return candidate_tails_.is_paired(id) && slice.moves && slice.readers.empty() && slice.size > 1 &&
+         slice.size < reference_[pair_at(id).reference_node].size &&
+         reference_has([&](NodeId other) {
+           return reference_tails_[other].is_open && reference_tails_[other].end &&
+                  reference_[other].size == slice.size && reference_[other].is_float() &&
+                  reference_tails_.reduces(other);
+         });
 }
 
 /// Empty unless the node is a constant, or its tail's end times one number plus another.
@@ -182,10 +219,20 @@ std::optional<Pair> Results::spoiling_op() {
 std::optional<NodeId> Results::first_unchecked() {
   std::optional<NodeId> first_open;
   bool has_checked_op = false;
+  const bool has_open_update = reference_has([&](NodeId id) {
+    return reference_tails_[id].is_open && reference_[id].item.is_update &&
+           reference_tails_.computes(id);
+  });
   for (NodeId id = 0; id < candidate_.size(); ++id) {
     const Tails::Place& place = candidate_tails_[id];
     has_checked_op |= candidate_tails_.computes(id) && !place.is_open;
+    if (slices_what_is_pooled(id)) return id;
     if (!place.is_open || is_left_out_[id]) continue;
+    // The last update of the weights is a training run's result.
+    if (has_open_update && candidate_[id].item.is_update && candidate_tails_.computes(id) &&
+        !was_checked_before_[id])
+      return id;
+    if (candidate_tails_.is_choice(id) && chooses_otherwise(id)) return id;
     if (!first_open && candidate_tails_.computes(id)) first_open = id;
     if (place.is_work) return place.change.value_or(id);
     if (!candidate_tails_.is_result(id) || is_like_reference_constant(id)) continue;

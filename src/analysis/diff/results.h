@@ -35,6 +35,8 @@ class Results {
   bool reference_has(auto is_wanted) const;
   bool is_like_reference_constant(NodeId id);
   bool has_rival(NodeId id) const;
+  bool chooses_otherwise(NodeId id);
+  bool slices_what_is_pooled(NodeId id) const;
   std::optional<Pair> compare_with_end(NodeId id);
 
   Graph& reference_;
@@ -43,6 +45,7 @@ class Results {
   Tails reference_tails_;
   Tails candidate_tails_;
   std::vector<bool> is_left_out_;
+  std::vector<bool> was_checked_before_;  ///< The same op, in another step or call.
 };
 
 }  // namespace tensorblame

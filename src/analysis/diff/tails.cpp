@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/diff/alignment.h"
 #include "analysis/diff/masks.h"
 #include "analysis/diff/noise.h"
 #include "tensor/words.h"
@@ -74,13 +75,36 @@ void Tails::find_ends() {
   }
 }
 
-bool Tails::reads_out(NodeId id) const {
+bool Tails::reduces(NodeId id) const {
   const Node& node = graph_[id];
-  const bool reduces = !node.moves && !node.is_elementwise && !node.is_product &&
-                       !writes_in_place(node) && node.size < largest_read(graph_, id);
-  return !node.is_float() || reduces ||
-         is_one_of(node.stem,
-                   "softmax safe_softmax soft_max log_softmax logsoftmax sigmoid sort topk");
+  return !node.moves && !node.is_elementwise && !node.is_product && !writes_in_place(node) &&
+         node.size < largest_read(graph_, id);
+}
+
+bool Tails::reads_out(NodeId id) const {
+  const auto gives_probabilities = [&](NodeId other) {
+    return is_one_of(graph_[other].stem, "softmax safe_softmax soft_max sigmoid");
+  };
+  const Node& node = graph_[id];
+  // A second softmax is a well-known slip in an export.
+  if (gives_probabilities(id)) return std::ranges::none_of(node.inputs, gives_probabilities);
+  return !node.is_float() || reduces(id) ||
+         is_one_of(node.stem, "log_softmax logsoftmax sort topk");
+}
+
+/// Whether an op applies a read-out to the values that it was taken from, as in `x / x.norm()`.
+/// That changes them, unless it is a softmax that is written out.
+bool Tails::applies_read_out(NodeId id) {
+  const Node& node = graph_[id];
+  const bool reads_values = std::ranges::any_of(node.inputs, [&](NodeId input) {
+    return places_[input].end && !places_[input].is_read_out && graph_[input].size == node.size &&
+           is_varied(graph_, input);
+  });
+  if (!reads_values || !node.is_float()) return false;
+  constexpr double rounding_of_sum = 0.01;
+  const Summary& values = graph_.summary(id);
+  const double row_sum = values.mean * static_cast<double>(squeezed(node.item.shape).end()[-1]);
+  return !(values.min >= 0 && std::abs(row_sum - 1) < rounding_of_sum);
 }
 
 /// Ops that fill or mask are among those that move, but they do not keep a tensor's magnitude.
@@ -123,6 +147,7 @@ void Tails::follow(NodeId id) {
 
   place.is_mixed |= std::ranges::count_if(
                         node.inputs, [&](NodeId input) { return is_varied(graph_, input); }) > 1;
+  if (place.is_read_out && applies_read_out(id)) place.is_read_out = false;
   if (reads_out(id)) {
     place.is_read_out = true;
   } else if (!place.change && !copies(id)) {
@@ -154,6 +179,13 @@ void Tails::link_last_fill() {
   if (!is_fill || places_[id].end || node.item.shape != graph_[*last_pair_].item.shape) return;
   places_[id].end = last_pair_;
   places_[id].change = id;
+}
+
+bool Tails::is_choice(NodeId id) const {
+  const Node& node = graph_[id];
+  return places_[id].is_open && places_[id].end && !node.is_float() &&
+         node.item.dtype != DType::boolean &&
+         std::ranges::any_of(node.inputs, [&](NodeId input) { return graph_[input].is_float(); });
 }
 
 bool Tails::is_last_value(NodeId id) const {

@@ -38,6 +38,10 @@ class Tails {
   bool is_result(NodeId id) const;
   /// Whether it is open, holds floats, and nothing but read-outs follow it in its tail.
   bool is_last_value(NodeId id) const;
+  /// Whether it is open, and turns the floats of a tail into integers, as an argmax does.
+  bool is_choice(NodeId id) const;
+  /// Whether its op makes fewer numbers of many, as a sum does.
+  bool reduces(NodeId id) const;
   /// Whether it is part of what the program computes, and not a copy, an index or a weight.
   bool computes(NodeId id) const;
 
@@ -52,6 +56,7 @@ class Tails {
   void follow_in_dump(NodeId id);
   void link_last_fill();
   bool reads_out(NodeId id) const;
+  bool applies_read_out(NodeId id);
   bool copies(NodeId id);
 
   Graph& graph_;

@@ -50,6 +50,7 @@ void read_legacy_pytorch(const Input& file, Items& items) {
     return file->mapped_item(std::move(name), std::move(view), contents[key], offset);
   };
   list_tensors(*file, root, unpickler.nodes().size(), storages, "", items);
+  list_trailing_bytes(data.rest().size(), items);
 }
 
 }  // namespace tensorblame
