@@ -73,6 +73,12 @@ Access access_of_result(const Operator& op, const at::Tensor& tensor) {
   return holds_nan ? Access::written : Access::allocated;
 }
 
+bool is_new_data(const Operator& op, const at::Tensor& tensor) {
+  // `torch.tensor(data, device=...)` fills a buffer on the host, unseen, and has copied it by now.
+  if (op.name == "aten::lift_fresh" && !tensor.is_cpu()) return true;
+  return !was_written(tensor, op.name == "aten::set_");
+}
+
 /// The tensors of one call stay as they are until it returns.
 struct Batch {
   Batch() { recorder::begin_batch(); }
@@ -153,7 +159,7 @@ void Call::end(Values results, bool failed, std::optional<std::uint64_t> ops_bef
     if (!op.returns_new_tensor[i]) continue;
     std::size_t index = 0;
     for_each_tensor(results[results.size() - returns + i], [&](const at::Tensor& tensor) {
-      if (op.imports && tensor.defined() && was_written(tensor, op.name == "aten::set_")) return;
+      if (op.imports && tensor.defined() && !is_new_data(op, tensor)) return;
       if (index < count_) pending_[index].returned(tensor, access_of_result(op, tensor));
       if (op.per_index) ++index;
     });

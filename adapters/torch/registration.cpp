@@ -81,7 +81,8 @@ void register_operator(const c10::OperatorHandle& handle) {
 void register_kernels() {
   [[maybe_unused]] static const auto* const listener = [] {
     // As a composite it is resolved at the autograd key, unless inference mode has that off.
-    for (const DispatchKey key : {DispatchKey::AutogradCPU, DispatchKey::BackendSelect}) {
+    for (const DispatchKey key :
+         {DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA, DispatchKey::BackendSelect}) {
       put_kernel({"aten::resolve_conj", ""}, key,
                  c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(resolve_conj_kernel)));
     }

@@ -162,6 +162,7 @@ bool describe(c10::StorageImpl* storage, Operand& operand) {
   if (!attach_buffer_if_known(storage, operand) || data_of(storage) == nullptr ||
       obstacle_on(storage->device()) != nullptr)
     return false;
+  if (!storage->device().is_cpu()) recorder::drain();  // A queued op has yet to give it its dtype.
   const DType dtype = recorder::snapshot(*operand.buffer).dtype;
   operand.base = data_of(storage);
   operand.capacity = static_cast<std::int64_t>(storage->nbytes());

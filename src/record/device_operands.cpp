@@ -5,6 +5,7 @@
 #include "analysis/blame/taint.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/device.h"
+#include "tensorblame/error.h"
 
 namespace tensorblame {
 namespace {
@@ -27,9 +28,14 @@ bool writes_to_one_stream(const Op& op) {
   });
 }
 
-void wait_for_inputs(const Op& op) {
-  for (const Operand& input : op.inputs) {
-    if (is_on_device(input)) cuda::backend().wait(cuda::Stream::of(input.view));
+void wait_for_inputs(Op& op) {
+  for (Operand& input : op.inputs) {
+    try {
+      if (is_on_device(input)) cuda::backend().wait(cuda::Stream::of(input.view));
+    } catch (const Error&) {
+      if (!op.failed) throw;
+      input.lost = true;  // The op took the GPU down with it.
+    }
   }
 }
 

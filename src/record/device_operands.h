@@ -13,7 +13,7 @@ bool touches_device(const Op& op);
 bool writes_to_one_stream(const Op& op);
 
 /// Waits for the streams of its inputs, from which a copy to the host may still be under way.
-void wait_for_inputs(const Op& op);
+void wait_for_inputs(Op& op);
 /// Points an operand at a copy on the host if it is `needed`, and otherwise marks it as lost.
 void bring_or_lose(Operand& operand, bool needed);
 

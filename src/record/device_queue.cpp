@@ -9,7 +9,7 @@
 namespace tensorblame {
 namespace {
 
-/// Asking CUDA whether a copy has arrived takes about a microsecond.
+/// Asking CUDA whether a marker has arrived takes about a microsecond.
 constexpr unsigned ops_per_look = 32;
 
 bool is_read(const Operand& output) {
@@ -84,9 +84,24 @@ std::optional<QueuedOp> DeviceQueue::pop(bool wait) {
     }
     return std::nullopt;
   }
+  return take_oldest();
+}
+
+std::optional<QueuedOp> DeviceQueue::pop_after_failure() {
+  if (ops_.empty()) return std::nullopt;
+  if (ops_.front().ring->had_before_failure(ops_.front().summaries)) return take_oldest();
+  QueuedOp failed = std::move(ops_.front());
+  ops_.clear();
+  failed.op.outputs = {};
+  failed.op.failed = true;
+  return failed;
+}
+
+QueuedOp DeviceQueue::take_oldest() {
+  QueuedOp& oldest = ops_.front();
   for (Operand& output : oldest.op.outputs)
     output.summary = is_read(output) ? oldest.ring->take() : Summary{};
-  std::optional<QueuedOp> popped = std::move(oldest);
+  QueuedOp popped = std::move(oldest);
   ops_.pop_front();
   return popped;
 }

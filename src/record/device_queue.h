@@ -37,12 +37,16 @@ class DeviceQueue {
   /// The oldest op, with its summaries, if they have arrived. Without `wait` it looks only now and
   /// then.
   std::optional<QueuedOp> pop(bool wait);
+  /// Once `pop` has thrown, gives the ops that had finished, and then the next one as failed. A
+  /// kernel that refuses a NaN does so by an assertion, after which every call to CUDA fails.
+  std::optional<QueuedOp> pop_after_failure();
   /// Gives up on all of them, without a call to CUDA, and takes no more until `retry`.
   void abandon();
   void retry();
 
  private:
   cuda::Ring& ring_of(const Op& op);
+  QueuedOp take_oldest();
 
   std::size_t slots_;
   std::deque<QueuedOp> ops_;

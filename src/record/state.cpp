@@ -195,6 +195,8 @@ void Locked::drain(bool wait, const std::function<bool()>& enough) {
       state_.finish_op(next->op, next->thread);
     }
   } catch (const Error& error) {
+    while (std::optional<QueuedOp> next = state_.queue.pop_after_failure())
+      state_.finish_op(next->op, next->thread);
     state_.queue.abandon();
     const Name* what = intern(std::string("the last ops on a GPU, after ") + error.what());
     for (Recording& recording : state_.recordings)

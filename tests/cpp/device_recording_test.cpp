@@ -250,6 +250,18 @@ TEST_CASE("ops that a failed GPU never reported are listed as not observed") {
   CHECK(verdict.unobserved.size() == 1);
 }
 
+TEST_CASE("a NaN is blamed when the kernel that refuses it takes the GPU down") {
+  Program program;
+  const auto scores =
+      program.map("sqrt", program.iota(8), [](float x, std::size_t) { return std::sqrt(x - 1); });
+  program.gpu.run(program.stream);
+  const auto drawn = program.map("multinomial", scores, add_one);
+  program.gpu.has_failed = true;
+  const Finding fault = program.verdict().faults.at(0).finding;
+  CHECK(fault.birth().op->text == "sqrt");
+  CHECK(fault.harm.result == Result::failure);
+}
+
 TEST_CASE("a tensor moves to a device and back") {
   const std::vector<std::int64_t> values{1, 2, 3, INT64_MAX, 5, 6};
   on_each_backend([&](Placer& place) {

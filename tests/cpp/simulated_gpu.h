@@ -97,7 +97,7 @@ class SimulatedGpu : public tensorblame::cuda::Backend {
   class Channel : public tensorblame::cuda::Channel {
    public:
     Channel(SimulatedGpu& gpu, Stream stream, std::size_t slots)
-        : gpu_(gpu), stream_(stream), ring_(slots), mirror_(slots) {}
+        : gpu_(gpu), stream_(stream), ring_(slots) {}
 
     void launch(std::span<const Plan> plans, std::size_t first_slot) override {
       if (gpu_.rejects_launches) throw tensorblame::Error("CUDA: no kernel image is available");
@@ -109,11 +109,8 @@ class SimulatedGpu : public tensorblame::cuda::Backend {
       ++gpu_.launches;
     }
 
-    void send(std::size_t first_slot, std::size_t count) override {
-      gpu_.enqueue(stream_, [=, this] {
-        for (std::size_t i = first_slot; i < first_slot + count; ++i) mirror_.at(i) = ring_.at(i);
-        ++arrived_;
-      });
+    void mark() override {
+      gpu_.enqueue(stream_, [this] { ++arrived_; });
     }
 
     bool has_arrived(bool wait) override {
@@ -123,12 +120,12 @@ class SimulatedGpu : public tensorblame::cuda::Backend {
       return true;
     }
 
-    const Tally& on_host(std::size_t slot) const override { return mirror_.at(slot); }
+    Tally& slot(std::size_t index) override { return ring_.at(index); }
 
    private:
     SimulatedGpu& gpu_;
     Stream stream_;
-    std::vector<Tally> ring_, mirror_;
+    std::vector<Tally> ring_;
     int arrived_ = 0;
   };
 

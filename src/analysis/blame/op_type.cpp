@@ -54,7 +54,8 @@ constexpr std::array families{
            "dot vdot mv addmv matmul convolution batch_norm batch_norm_legit group_norm avg_pool2d "
            "adaptive_avg_pool2d embedding_bag trace nll_loss_forward nll_loss2d_forward mse_loss "
            "smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits "
-           "ctc_loss mul_mat mul_mat_id gemm conv layernormalization reducemean reducesum"},
+           "ctc_loss mul_mat mul_mat_id gemm conv layernormalization reducemean reducesum "
+           "cudnn_batch_norm cudnn_ctc_loss scaled_mm"},
     Family{Flow::elementwise, Effect::maps,
            "add sub rsub mul div neg abs exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal pow "
            "addcmul addcdiv lerp clamp_min clamp_max maximum minimum sign tanh sigmoid gelu silu "
@@ -64,7 +65,8 @@ constexpr std::array families{
 // These keep -Inf by design, or unwritten memory, in outputs that only their own backward reads.
 constexpr std::string_view ops_with_scratch =
     "ctc_loss scaled_dot_product_flash_attention_for_cpu scaled_dot_product_flash_attention "
-    "scaled_dot_product_efficient_attention scaled_dot_product_cudnn_attention";
+    "scaled_dot_product_efficient_attention scaled_dot_product_cudnn_attention cudnn_ctc_loss "
+    "flash_attention_forward efficient_attention_forward cudnn_attention_forward";
 
 // Any other op that fails has some other reason, such as a wrong shape.
 constexpr std::string_view ops_that_reject =

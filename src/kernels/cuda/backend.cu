@@ -111,50 +111,45 @@ void launch_reduce(std::span<const Job> jobs, const Workspace& workspace, Result
 class CudaChannel : public Channel {
  public:
   CudaChannel(Stream stream, std::size_t slots)
-      : stream_(stream),
-        workspace_(most_per_launch, handle_of(stream)),
-        ring_(on_device<Tally>(slots * sizeof(Tally))) {
-    void* memory = nullptr;  // Pinned, or a copy into it would wait for the stream.
-    check(cudaMallocHost(&memory, slots * sizeof(Tally)));
-    mirror_ = {static_cast<Tally*>(memory), [](Tally* owned) { cudaFreeHost(owned); }};
+      : stream_(stream), workspace_(most_per_launch, handle_of(stream)) {
+    void* memory = nullptr;  // Pinned memory has the same address on every device.
+    check(cudaHostAlloc(&memory, slots * sizeof(Tally), cudaHostAllocMapped));
+    slots_ = {static_cast<Tally*>(memory), [](Tally* owned) { cudaFreeHost(owned); }};
   }
 
   void launch(std::span<const Plan> plans, std::size_t first_slot) override {
     const DeviceScope scope(stream_.device);
-    launch_reduce<most_per_launch>(plans, workspace_, ring_.get() + first_slot, handle_of(stream_));
+    launch_reduce<most_per_launch>(plans, workspace_, &slot(first_slot), handle_of(stream_));
   }
 
-  void send(std::size_t first_slot, std::size_t count) override {
+  void mark() override {
     const DeviceScope scope(stream_.device);
-    check(cudaMemcpyAsync(mirror_.get() + first_slot, ring_.get() + first_slot,
-                          count * sizeof(Tally), cudaMemcpyDeviceToHost, handle_of(stream_)));
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    copies_.emplace_back(event, cudaEventDestroy);
+    markers_.emplace_back(event, cudaEventDestroy);
     check(cudaEventRecord(event, handle_of(stream_)));
   }
 
   bool has_arrived(bool wait) override {
     const DeviceScope scope(stream_.device);
-    cudaEvent_t event = copies_.front().get();
+    cudaEvent_t event = markers_.front().get();
     const cudaError_t status = wait ? cudaEventSynchronize(event) : cudaEventQuery(event);
     if (status == cudaErrorNotReady) {
       cudaGetLastError();
       return false;
     }
     check(status);
-    copies_.pop_front();
+    markers_.pop_front();
     return true;
   }
 
-  const Tally& on_host(std::size_t slot) const override { return mirror_.get()[slot]; }
+  Tally& slot(std::size_t index) override { return slots_.get()[index]; }
 
  private:
   Stream stream_;
   Workspace workspace_;
-  std::shared_ptr<Tally> ring_;
-  std::shared_ptr<Tally> mirror_;
-  std::deque<std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>> copies_;
+  std::shared_ptr<Tally> slots_;
+  std::deque<std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>> markers_;
 };
 
 class CudaBackend : public Backend {

@@ -21,19 +21,20 @@ struct Stream {
 
 inline constexpr std::size_t most_per_launch = 16;
 
-/// Slots for tallies in a device's memory, with a copy on the host. Its work goes on one stream,
-/// and only `has_arrived` ever waits.
+/// Slots for tallies in the host's memory, which kernels write directly. So what was tallied before
+/// a kernel failed can still be read. Its work goes on one stream, and only `has_arrived` ever
+/// waits.
 class Channel {
  public:
   virtual ~Channel() = default;
 
   /// One kernel, which puts the plans' tallies into adjacent slots.
   virtual void launch(std::span<const Plan> plans, std::size_t first_slot) = 0;
-  /// Copies slots to the host, once the kernels before it have run.
-  virtual void send(std::size_t first_slot, std::size_t count) = 0;
-  /// Of the oldest copy that has not yet been reported as arrived.
+  /// Puts a marker on the stream, which arrives once the kernels before it have run.
+  virtual void mark() = 0;
+  /// Of the oldest marker that has not yet been reported as arrived.
   virtual bool has_arrived(bool wait) = 0;
-  virtual const Tally& on_host(std::size_t slot) const = 0;
+  virtual Tally& slot(std::size_t index) = 0;
 };
 
 /// Every function throws `Error` if CUDA fails. All but `open` and `is_capturing` wait for the

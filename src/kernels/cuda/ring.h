@@ -8,8 +8,9 @@ namespace tensorblame::cuda {
 
 /// Summaries in the making on one stream. They are taken out in the order in which they were added.
 ///
-/// A summary is *waiting* for a launch, then *launched*, then *sent* to the host, then has
-/// *arrived*. Its slot is reused once it has been taken. It is not thread-safe.
+/// A summary is *waiting* for a launch, then *launched*, then *sent*, with a marker behind it, and
+/// has *arrived* when that marker has. Its slot is reused once it has been taken. It is not
+/// thread-safe.
 class Ring {
  public:
   static constexpr std::size_t default_slots = 8192;
@@ -30,6 +31,8 @@ class Ring {
   /// Whether the next `count` can be taken. With `wait` they always can, unless the stream is
   /// capturing and they have not been sent.
   bool has(std::size_t count, bool wait);
+  /// The same once CUDA has failed, when no marker arrives: whether their kernels had run by then.
+  bool had_before_failure(std::size_t count);
   Summary take();
 
  private:
@@ -39,7 +42,7 @@ class Ring {
   std::size_t slots_;
   std::uint64_t added_ = 0, sent_ = 0, arrived_ = 0, taken_ = 0;
   std::vector<Plan> waiting_;
-  std::deque<std::uint64_t> ends_of_copies_;
+  std::deque<std::uint64_t> ends_of_markers_;
   std::deque<std::int64_t> repeats_;
 };
 
