@@ -21,6 +21,14 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def needs_gpu():
+    """`make gpu-check` sets the variable, and then a missing GPU is a failure."""
+    import torch
+
+    is_skipped = not torch.cuda.is_available() and "TENSORBLAME_REQUIRE_GPU" not in os.environ
+    return pytest.mark.skipif(is_skipped, reason="no GPU")
+
+
 @dataclass
 class Workspace:
     """A user's terminal, in an empty folder."""

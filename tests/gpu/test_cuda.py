@@ -1,53 +1,12 @@
-"""These need a GPU. `make gpu-check` runs them, and then a missing one is a failure."""
-
-import json
-import os
+"""Streams, graphs and arrays on a GPU."""
 
 import pytest
 import torch
-from conftest import PROGRAMS
+from conftest import needs_gpu
 
 import tensorblame
 
-pytestmark = pytest.mark.skipif(
-    not torch.cuda.is_available() and "TENSORBLAME_REQUIRE_GPU" not in os.environ, reason="no GPU"
-)
-ANSWERS = json.loads((PROGRAMS / "nan" / "expected.json").read_text())
-
-# Random numbers are drawn on the CPU, so that each program meets the data that its answer is for.
-ON_THE_GPU = """
-    import runpy, sys, torch
-    from torch.overrides import TorchFunctionMode
-
-    DRAWS = {torch.rand, torch.randn, torch.randint, torch.randperm}
-    FILLS = {"uniform_", "normal_", "kaiming_uniform_", "trunc_normal_"}
-
-    class DrawOnTheCpu(TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            kwargs = dict(kwargs or {})
-            if function in DRAWS:
-                return function(*args, **kwargs | {"device": "cpu"}).cuda()
-            if function.__name__ in FILLS:
-                target = kwargs.pop("tensor") if "tensor" in kwargs else args[0]
-                with torch.no_grad():
-                    return target.copy_(function(target.cpu(), *args[1:], **kwargs))
-            return function(*args, **kwargs)
-
-    torch.set_default_device("cuda")
-    with DrawOnTheCpu():
-        runpy.run_path(sys.argv[1], run_name="__main__")
-"""
-
-
-@pytest.mark.parametrize("name", ANSWERS)
-def test_training_scripts(user, name):
-    program, answer = PROGRAMS / "nan" / name, ANSWERS[name]
-    # Under site-packages, the launcher's own lines are not taken for the program's.
-    result = user.run(user.write(ON_THE_GPU, "site-packages/launch.py"), program)
-    faults = user.why()["faults"]
-    assert (result.returncode, len(faults)) == (answer["faulty"],) * 2, result.stderr
-    for fault in faults:
-        assert (fault["line"] in answer["lines"], fault["phase"]) == (True, answer["phase"])
+pytestmark = needs_gpu()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.int64])

@@ -3,7 +3,7 @@
 It prints a line for each entry, with a hash of all that a program could tell of it: results,
 gradients, errors, warnings, the random state, and what the compiler made. Recording must change no
 line. FORM is `eager`, `spoilt` (with NaN and Inf among the inputs), `traced` (compiled as far as
-Inductor's input) or `inductor`.
+Inductor's input), `inductor`, or `cuda` (eager, on a GPU).
 """
 
 import contextlib
@@ -29,7 +29,8 @@ from torch.utils._pytree import tree_leaves
 DATABASE, FORM, DTYPE = sys.argv[1], sys.argv[2], getattr(torch, sys.argv[3])
 PATTERN = re.compile(sys.argv[4] if sys.argv[4:] else "")
 IS_COMPILED = FORM in ("traced", "inductor")
-SAMPLES = 1 if IS_COMPILED else 12
+DEVICE = "cuda" if FORM == "cuda" else "cpu"
+SAMPLES = 1 if IS_COMPILED else 4 if DEVICE == "cuda" else 12
 
 # These return memory that they have not written.
 UNWRITTEN = re.compile(r"empty|resize_")
@@ -88,10 +89,10 @@ def forward_and_backward(function, args, kwargs, parameters=()):
 
 
 def op_jobs(op):
-    differentiable = op.supports_autograd and DTYPE in op.supported_backward_dtypes("cpu")
-    for sample in itertools.islice(op.sample_inputs("cpu", DTYPE, differentiable), SAMPLES):
+    differentiable = op.supports_autograd and DTYPE in op.supported_backward_dtypes(DEVICE)
+    for sample in itertools.islice(op.sample_inputs(DEVICE, DTYPE, differentiable), SAMPLES):
         yield forward_and_backward, op.op, (sample.input, *sample.args), sample.kwargs
-    for sample in itertools.islice(op.sample_inputs("cpu", DTYPE), SAMPLES // 4):
+    for sample in itertools.islice(op.sample_inputs(DEVICE, DTYPE), SAMPLES // 4):
         args = (sample.input, *sample.args)
         if op.supports_out:
             yield with_out, op.op, args, sample.kwargs
@@ -106,7 +107,9 @@ def with_out(function, args, kwargs):
 
 def module_jobs(info):
     for training in [True] if IS_COMPILED else [True, False]:
-        samples = info.module_inputs_func(info, "cpu", DTYPE, requires_grad=True, training=training)
+        samples = info.module_inputs_func(
+            info, DEVICE, DTYPE, requires_grad=True, training=training
+        )
         for sample in itertools.islice(samples, SAMPLES):
             if sample.forward_input is not None:
                 yield run_module, info.module_cls, sample, training
@@ -114,19 +117,19 @@ def module_jobs(info):
 
 def run_module(module_class, sample, training):
     made, given = sample.constructor_input, sample.forward_input
-    module = module_class(*made.args, **made.kwargs).to(DTYPE).train(training)
+    module = module_class(*made.args, **made.kwargs).to(DEVICE, DTYPE).train(training)
     forward_and_backward(module, given.args, given.kwargs, module.parameters())
     note(dict(module.state_dict()))
 
 
 def optimizer_jobs(info):
-    for sample in itertools.islice(info.optim_inputs_func(device="cpu", dtype=DTYPE), SAMPLES):
+    for sample in itertools.islice(info.optim_inputs_func(device=DEVICE, dtype=DTYPE), SAMPLES):
         for flags in [{}, *({name: True} for name in info.supported_impls)]:
             yield run_optimizer, info, {**sample.kwargs, **flags}
 
 
 def run_optimizer(info, options):
-    parameters = [torch.randn(5, 3, dtype=DTYPE, requires_grad=True) for _ in range(2)]
+    parameters = [torch.randn(5, 3, dtype=DTYPE, device=DEVICE).requires_grad_() for _ in range(2)]
     optimizer = info.optim_cls(parameters, **options)
     step = prepared(optimizer.step)
 
@@ -174,8 +177,10 @@ def hash_of(jobs):
 
 
 logging.disable(logging.CRITICAL)
+if DEVICE == "cuda":
+    torch.use_deterministic_algorithms(True)  # An op with no such form raises, in both runs.
 entries = {
-    "ops": [(x.full_name, op_jobs(x)) for x in op_db if DTYPE in x.supported_dtypes("cpu")],
+    "ops": [(x.full_name, op_jobs(x)) for x in op_db if DTYPE in x.supported_dtypes(DEVICE)],
     "modules": [(x.name, module_jobs(x)) for x in module_db],
     "optimizers": [(x.name, optimizer_jobs(x)) for x in optim_db],
 }[DATABASE]
