@@ -27,8 +27,6 @@ REFUSALS = {
     "gather": lambda x: TABLE.gather(1, x.floor().long()),
     "labels": lambda x: functional.cross_entropy(TABLE, x[0].long()),
     "one_hot": lambda x: functional.one_hot(x.long(), 3),
-    "range check": lambda x: torch.cov(TABLE, aweights=x[0]),
-    "quantile": lambda x: TABLE.quantile(x[0]),
     "bincount": lambda x: x[0].long().bincount(),
     "bucket": lambda x: TABLE[torch.bucketize(x, torch.tensor([0.0, 1.0, 2.0]))],
 }
@@ -49,6 +47,12 @@ def faults_of_failing(program):
 @pytest.mark.parametrize("refusal", REFUSALS)
 def test_the_birth_is_blamed(source, refusal):
     assert faults_of_failing(lambda: REFUSALS[refusal](SOURCES[source]())) == [source]
+
+
+@pytest.mark.parametrize("source", ["aten::sqrt", "aten::lift_fresh"])
+@pytest.mark.parametrize("check", [lambda x: TABLE.cov(aweights=x), TABLE.quantile])
+def test_so_is_one_that_fails_a_check_of_its_range(source, check):
+    assert faults_of_failing(lambda: check(SOURCES[source]()[0])) == [source]
 
 
 def test_an_infinite_index_is_blamed_too():

@@ -144,30 +144,28 @@ Lineage Tracker::decision_in(const Op& op) {
     return nullptr;
   const Operand& input = op.inputs.front();
   if (!holds_open_suspect(input) || input.lost) return nullptr;
-  Lineage culprit;
+  Lineage accident;
+  Lineage tested;  // Bad data from outside counts only where the program tests it.
   Kind found = kind_nan;
   for_each_lineage(input, input.view, tests ? any_kind : Kinds{kind_nan},
                    [&](const Lineage& lineage, Kind kind) {
                      const Origin& origin = *lineage->origin;
-                     const bool is_accident =
-                         origin.cause > Cause::outside || (tests && origin.cause == Cause::outside);
-                     if (is_accident && !origin.excused && !origin.reached)
-                       std::tie(culprit, found) = std::pair(lineage, kind);
+                     if (origin.cause < Cause::outside || origin.excused || origin.reached) return;
+                     std::tie(tested, found) = std::pair(lineage, kind);
+                     if (origin.cause > Cause::outside) accident = lineage;
                    });
-  if (culprit == nullptr) return nullptr;
   // A range check, such as `assert (x >= 0).all()`, refuses a NaN as well.
-  if (tests || orders) {
+  if (tested != nullptr && (tests || orders)) {
     const bool is_new =
-        last_test_.lineage == nullptr || last_test_.lineage->origin != culprit->origin;
-    last_test_ = {culprit,
-                  {Result::failure, found, input.buffer->name, nullptr, op.place, op.step},
-                  op.index};
+        last_test_.lineage == nullptr || last_test_.lineage->origin != tested->origin;
+    last_test_ = {
+        tested, {Result::failure, found, input.buffer->name, nullptr, op.place, op.step}, op.index};
     if (tests && is_new && input.may_be_loss && refused_losses_.count++ == 0)
       refused_losses_.first = last_test_;
   }
+  if (tests || accident == nullptr) return nullptr;
   // `x > 0` is a way to find the valid entries, unless there is none.
-  if (tests || (orders && summarize_unlocated(input.view).finite() > 0)) return nullptr;
-  return culprit;
+  return orders && summarize_unlocated(input.view).finite() > 0 ? nullptr : accident;
 }
 
 void Tracker::conclude(std::uint64_t last_op,
@@ -387,7 +385,7 @@ void Tracker::reach(const Op& op, const Operand& tensor, Result result, const Na
 
   std::vector<std::pair<Lineage, Kind>> found;
   const auto collect = [&](const Lineage& lineage, Kind kind) {
-    if (std::ranges::count(found, std::pair(lineage, kind)) == 0) found.emplace_back(lineage, kind);
+    if (!std::ranges::contains(found, std::pair(lineage, kind))) found.emplace_back(lineage, kind);
   };
   const Kinds kinds = result == Result::choice ? Kinds{kind_nan} : any_kind;
   if (!for_each_lineage(tensor, tensor.view, kinds, collect)) {
