@@ -1,5 +1,10 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(tensorblame VERSION 0.2.0 LANGUAGES CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "tensorblame needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is GCC "
+    "${CMAKE_CXX_COMPILER_VERSION}. Set CXX to a newer one, such as that of conda-forge's gxx package.")
+endif()
 
 option(TENSORBLAME_DEVELOPER "Build the tests and benchmarks, with warnings as errors" OFF)
 set(TENSORBLAME_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined")
@@ -10,17 +15,15 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# GCC 12 sees overlaps that are not there in plain string concatenation, hence -Wno-restrict.
-set(cxx_options -Wall -Wextra -Wno-missing-field-initializers
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> -fno-semantic-interposition
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
   -fvisibility-inlines-hidden -fno-plt)
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 if(TENSORBLAME_DEVELOPER AND NOT DEFINED CMAKE_COMPILE_WARNING_AS_ERROR)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 endif()
@@ -87,6 +90,7 @@ endif()
 target_compile_definitions(tensorblame_cli PRIVATE
   TENSORBLAME_PYTHON_VERSION="${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}")
 target_include_directories(tensorblame INTERFACE $<INSTALL_INTERFACE:${home}include>)
+# The public headers keep to C++20, which is what PyTorch and nvcc compile them as.
 target_compile_features(tensorblame INTERFACE cxx_std_20)
 install(TARGETS tensorblame EXPORT tensorblame DESTINATION ${home}lib)
 install(TARGETS tensorblame_ggml DESTINATION ${home}lib)

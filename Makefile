@@ -1,4 +1,4 @@
-# Every target installs what it needs into .venv. It takes Python 3.10+ and a C++20 compiler.
+# Every target installs what it needs into .venv. It takes Python 3.10+ and GCC 16.
 PYTHON ?= python3
 CUDA ?= AUTO
 BIN := $(CURDIR)/.venv/bin
@@ -11,7 +11,7 @@ comma := ,
 build_sanitized = $(BIN)/$(CONFIGURE) -B build/$1 -DTENSORBLAME_SANITIZE=$2 --log-level=WARNING \
   -DCMAKE_CXX_FLAGS_RELEASE=-O1 && $(BIN)/cmake --build build/$1 --target tensorblame_tests
 
-.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format fuzz bench gpu-deps gpu-check
+.PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format fuzz bench gpu-deps gpu-install gpu-check
 .NOTPARALLEL:
 
 # Finding the fault is status 1, and here that is success.
@@ -21,7 +21,7 @@ demo: install
 
 test: .venv/test.installed test-cpp test-sanitizers test-python
 
-.venv/%.installed: requirements/%.txt
+.venv/%.installed: requirements/%.txt requirements/build.txt
 	@echo "==> Installing the packages of $< into .venv. With PyTorch, that is some gigabytes and minutes"
 	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@$(BIN)/python cmake/pip_progress.py -r $<
@@ -50,14 +50,18 @@ test-python: .venv/test.installed install
 test-interop: .venv/interop.installed install
 	$(BIN)/pytest -q tests/interop
 
-# The NEON kernels, from an x86-64 machine with Debian's g++-aarch64-linux-gnu and qemu-user.
-test-arm: .venv/demo.installed
-	$(BIN)/$(CONFIGURE) -B build/arm -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-	  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
-	$(BIN)/cmake --build build/arm --target tensorblame_tests
-	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/cpp/tensorblame_tests
+# The NEON kernels, from an x86-64 machine with qemu-user.
+ARM := $(CURDIR)/build/arm-gcc
+$(ARM): | .venv/demo.installed
+	$(BIN)/python cmake/conda_prefix.py $@ 'gxx_impl_linux-aarch64 16.*' 'sysroot_linux-aarch64 >=2.34'
 
-# It needs Clang 16 or later with libFuzzer. What it finds goes into build/fuzz/found.
+test-arm: $(ARM)
+	$(BIN)/$(CONFIGURE) -B build/arm -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_CXX_COMPILER=$(ARM)/bin/aarch64-conda-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static
+	$(BIN)/cmake --build build/arm --target tensorblame_tests
+	qemu-aarch64 build/arm/tests/cpp/tensorblame_tests
+
+# It needs Clang 22 or later with libFuzzer. What it finds goes into build/fuzz/found.
 FUZZ_CXX ?= clang++
 FUZZ_SECONDS ?= 300
 FUZZ_CORPORA ?= headers pickle protobuf traces rules slices
@@ -106,25 +110,34 @@ bench: .venv/test.installed install | build/tensorflow
 	$(BIN)/python bench/viewer.py
 	$(BIN)/python bench/ports.py
 
-gpu-deps: install
-	rm -rf build/gpu-deps
-	$(BIN)/python -m pip download --quiet --python-version 3.10 --only-binary :all: \
-	  -d build/gpu-deps -r requirements/gpu.txt
-	tar -cJf build/gpu-deps/prefix.tar.xz -C build/dev/deps include lib/libz.a
+# All is built here, since a machine with a GPU seldom has GCC 16. GPU_PYTHON is that machine's version.
+GPU_PYTHON ?= 3.12
+GPU_BUILDER := build/python-$(GPU_PYTHON)-for-gpu/bin/python
+$(GPU_BUILDER): | .venv/demo.installed
+	$(BIN)/python cmake/conda_prefix.py $(@D)/.. 'python $(GPU_PYTHON).* *_cp*' pip
+	$@ -m pip install --quiet -r requirements/build.txt
 
-# It uses $(PYTHON)'s own PyTorch and no network. Our files and the build's go into build/gpu.
-gpu-check: export PATH := $(CURDIR)/build/gpu/python/bin:$(PATH)
+gpu-deps: install $(GPU_BUILDER)
+	rm -rf build/gpu-deps && mkdir -p build/gpu-deps/lib
+	$(GPU_BUILDER) -m pip wheel --quiet --no-build-isolation -w build/gpu-deps -Cbuild-dir=build/gpu-wheel \
+	  -Ccmake.define.TENSORBLAME_CUDA=ON -Ccmake.define.TENSORBLAME_DEPS_PREFIX=$(CURDIR)/build/dev/deps .
+	$(GPU_BUILDER) -m pip download --quiet -d build/gpu-deps -r requirements/gpu.txt
+	$(BIN)/cmake --build build/dev --target tensorblame_tests
+	strip -o build/gpu-deps/tensorblame_tests build/dev/tests/cpp/tensorblame_tests
+	for library in libstdc++.so.6 libgcc_s.so.1; do \
+	  strip -o build/gpu-deps/lib/$$library $$($(CXX) -print-file-name=$$library) || exit; done
+
+# These use $(PYTHON)'s own PyTorch and no network. What they install goes into build/gpu.
+gpu-check gpu-install: export PATH := $(CURDIR)/build/gpu/bin:$(PATH)
+gpu-check: export LD_LIBRARY_PATH := $(CURDIR)/build/gpu-deps/lib:$(LD_LIBRARY_PATH)
 gpu-check: export TENSORBLAME_REQUIRE_GPU := 1
-gpu-check:
-	mkdir -p build/gpu/prefix && tar -xf build/gpu-deps/prefix.tar.xz -C build/gpu/prefix
-	$(PYTHON) cmake/layered_venv.py build/gpu/python
-	python -m pip install --quiet --no-index -f build/gpu-deps -r requirements/gpu.txt
-	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=build/gpu/build \
-	  -Ccmake.define.TENSORBLAME_DEVELOPER=ON -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=OFF \
-	  -Ccmake.define.TENSORBLAME_CUDA=ON -Ccmake.define.TENSORBLAME_DEPS_PREFIX=$(CURDIR)/build/gpu/prefix .
-	cmake --build build/gpu/build --target tensorblame_tests
-	build/gpu/build/tests/cpp/tensorblame_tests
+gpu-install:
+	rm -rf build/gpu && $(PYTHON) cmake/layered_venv.py build/gpu
+	python -m pip install --quiet --no-index -f build/gpu-deps -r requirements/gpu.txt tensorblame
+
+gpu-check: gpu-install
+	build/gpu-deps/tensorblame_tests
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
-	  build/gpu/build/tests/cpp/tensorblame_tests --test-case='*many blocks*,*sketch follows*,*tells long*' || exit; done
-	python -m pytest -q tests/gpu
+	  build/gpu-deps/tensorblame_tests --test-case='*many blocks*,*sketch follows*,*tells long*' || exit; done
+	python -m pytest -q -n auto --maxprocesses 12 tests/gpu
 	python bench/gpu.py

@@ -15,17 +15,26 @@ function(probe_cuda)
     set(obstacle "there is no nvcc on PATH or in CUDA_HOME")
     return(PROPAGATE obstacle)
   endif()
-  # The last flag lets kernels call the standard library's constexpr functions.
-  set(nvcc "${TENSORBLAME_NVCC}" -std=c++20 -O3 -DNDEBUG -ccbin "${CMAKE_CXX_COMPILER}" -Xcompiler=-fPIC
-    -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90
-    -gencode=arch=compute_90,code=compute_90 --expt-relaxed-constexpr)
   set(probe "${PROJECT_BINARY_DIR}/cuda_probe")
   file(WRITE "${probe}.cu" "#include <span>\n__global__ void probe() {}\nint main() { probe<<<1, 1>>>(); }\n")
-  execute_process(COMMAND ${nvcc} --verbose -c "${probe}.cu" -o "${probe}.o"
-    RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE log)
+  # A toolkit refuses any GCC that is newer than itself, so this one file may need an older one.
+  foreach(host IN ITEMS "${CMAKE_CXX_COMPILER}" g++-15 g++-14 g++-13 g++-12)
+    # The last flag lets kernels call the standard library's constexpr functions.
+    set(nvcc "${TENSORBLAME_NVCC}" -std=c++20 -O3 -DNDEBUG -ccbin "${host}" -Xcompiler=-fPIC
+      -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90
+      -gencode=arch=compute_90,code=compute_90 --expt-relaxed-constexpr)
+    execute_process(COMMAND ${nvcc} --verbose -c "${probe}.cu" -o "${probe}.o"
+      RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE log)
+    if(NOT failed)
+      break()
+    elseif(NOT DEFINED complaint)
+      string(REGEX REPLACE "#\\$ [^\n]*\n" "" complaint "${log}")
+    endif()
+  endforeach()
   if(failed)
-    string(REGEX REPLACE "#\\$ [^\n]*\n" "" log "${log}")
-    set(obstacle "${TENSORBLAME_NVCC} cannot compile C++20 for sm_90, as CUDA 12 and later can: ${log}")
+    set(obstacle "${TENSORBLAME_NVCC} cannot compile C++20 for sm_90 with any GCC that is here. That "
+      "takes CUDA 12 or later, and a g++ that the toolkit supports: ${complaint}")
+    list(JOIN obstacle "" obstacle)
     return(PROPAGATE obstacle)
   endif()
 

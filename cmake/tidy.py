@@ -16,6 +16,13 @@ BUILD = Path(sys.argv[1]).resolve()
 FOLDERS = [ROOT / name for name in ("adapters", "bench", "python", "src", "tests")]
 
 
+def gcc_folder() -> Path:
+    """Left alone, Clang takes the standard library of the system's own GCC, which may be older."""
+    compiler = json.loads((BUILD / "compile_commands.json").read_text())[0]["command"].split()[0]
+    library = subprocess.check_output([compiler, "-print-libgcc-file-name"], text=True)
+    return Path(library.strip()).parent
+
+
 def units_of_build() -> list[Path]:
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     paths = {Path(command["file"]) for command in commands}
@@ -35,14 +42,15 @@ def other_units() -> list[Path]:
 
 def flags_outside_build(source: Path) -> list[str]:
     torch_headers = Path(sysconfig.get_path("platlib"), "torch", "include")
-    standard = "-std=c11" if source.suffix == ".c" else "-std=c++20"
+    standard = "-std=c23" if source.suffix == ".c" else "-std=c++20"
     libraries = (f"-isystem{x}" for x in (torch_headers, BUILD / "deps" / "include"))
     return ["--", standard, "-DNDEBUG", f"-I{ROOT}/include", f"-I{ROOT}/src", *libraries]
 
 
 def tidy(source: Path, flags: list[str]) -> bool:
     program = Path(sys.executable).with_name("clang-tidy")
-    command = [str(program), "--quiet", f"--config-file={ROOT}/.clang-tidy", str(source), *flags]
+    options = [f"--config-file={ROOT}/.clang-tidy", f"--extra-arg=--gcc-install-dir={gcc_folder()}"]
+    command = [str(program), "--quiet", *options, str(source), *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)

@@ -49,7 +49,7 @@ def build_engine(user):
     statements = "\n".join(line for line in lines if line not in includes)
     user.write(frame.replace("@STATEMENTS@", statements), "source/engine.cpp")
     project = f"""
-        cmake_minimum_required(VERSION 3.25)
+        cmake_minimum_required(VERSION 4.4)
         project(engine CXX)
         add_executable(engine engine.cpp)
         target_include_directories(engine PRIVATE {llama_cpp()}/include)
