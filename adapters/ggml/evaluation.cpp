@@ -26,7 +26,7 @@ const OpFacts& facts_of(std::string_view op) {
   thread_local std::unordered_map<const char*, OpFacts> known;
   const auto found = known.find(op.data());
   if (found != known.end()) return found->second;
-  return known[op.data()] = {op_type(op.find("GLU") != op.npos ? "GLU" : op),
+  return known[op.data()] = {op_type(op.contains("GLU") ? "GLU" : op),
                              !is_one_of(op, "NONE VIEW RESHAPE PERMUTE TRANSPOSE"),
                              is_one_of(op, "CPY SET_ROWS"),
                              is_one_of(op, "GELU GELU_QUICK GEGLU GEGLU_QUICK FLASH_ATTN_EXT")};
@@ -81,7 +81,7 @@ void Evaluation::add_input(const Node& source, std::size_t number) {
 bool Evaluation::before(void* tensor) {
   const Node node = library_.node(tensor);
   const OpFacts& facts = facts_of(node.op);
-  if (!facts.computes || node.is_skipped || std::ranges::count(node.extents, 0) > 0) return false;
+  if (!facts.computes || node.is_skipped || std::ranges::contains(node.extents, 0)) return false;
   node_ = node;
   owner_ = library_.owner_of(node);
   op_ = {.type = facts.type};
@@ -103,7 +103,7 @@ bool Evaluation::before(void* tensor) {
     const auto keys = static_cast<double>(library_.node(node.sources[1]).extents[1]);
     op_.epsilon *= std::max(1.0, std::sqrt(keys) / 16);
   }
-  if (std::ranges::count(op_.inputs, Access::updated, &Operand::access) > 0) {
+  if (std::ranges::contains(op_.inputs, Access::updated, &Operand::access)) {
     op_.place.node = recorder::keeps_values() ? intern(node.name) : nullptr;  // For its filters.
     recorder::prepare(op_);
   }

@@ -53,8 +53,8 @@ int code_of_format(std::string_view format) {
     case 'd': return kDLFloat;
     case '?': return kDLBool;
     default:
-      if (std::string_view("bhilqn").find(format[0]) != std::string_view::npos) return kDLInt;
-      return std::string_view("BHILQN").find(format[0]) != std::string_view::npos ? kDLUInt : -1;
+      if (std::string_view("bhilqn").contains(format[0])) return kDLInt;
+      return std::string_view("BHILQN").contains(format[0]) ? kDLUInt : -1;
   }
 }
 

@@ -177,7 +177,7 @@ class PythonHost : public Host {
       return Author::compiler;
     if (file.starts_with("<eval_with_key>")) return Author::library;
     const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };
-    const auto contains = [&](std::string_view part) { return file.find(part) != file.npos; };
+    const auto contains = [&](std::string_view part) { return file.contains(part); };
     const bool is_generated = file.starts_with("<frozen") || contains("/torchinductor_") ||
                               (file == "<string>" && rules_.is_spawned);
     if (is_generated || std::ranges::any_of(rules_.framework_folders, holds_file)) {

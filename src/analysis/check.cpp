@@ -112,7 +112,7 @@ void add_live_hits(const Trace& trace, HitList& hits) {
     Echoes echoes;
     for (const Hit& hit : stream->hits) {
       const bool is_about_values =
-          std::ranges::count(builtin_rules(), hit.rule, &BuiltinRule::name) > 0;
+          std::ranges::contains(builtin_rules(), hit.rule, &BuiltinRule::name);
       if (hit.error == 0 && !is_about_values && !echoes.is_echo(hit)) hits.add(hit);
     }
   }
@@ -139,7 +139,7 @@ void CheckResult::append(const CheckResult& next) {
   casts.insert(casts.end(), next.casts.begin(), next.casts.end());
   skipped.insert(skipped.end(), next.skipped.begin(), next.skipped.end());
   for (const std::string& gap : next.gaps) {
-    if (std::ranges::count(gaps, gap) == 0) gaps.push_back(gap);
+    if (!std::ranges::contains(gaps, gap)) gaps.push_back(gap);
   }
   tensors += next.tensors;
   saw_too_little |= next.saw_too_little;
@@ -206,7 +206,7 @@ CheckResult check_items(const Source& source, const std::vector<Rule>& rules) {
       // The verdict has already spoken of the activations of a trace.
       const bool is_judged = trace != nullptr && hit.rule_id == 0 && !item.op.empty();
       if (is_judged) hit.severity = std::min(hit.severity, Severity::warning);
-      if (!item.known.kinds && std::ranges::count(hit.actual, "nan", &Measurement::statistic) > 0) {
+      if (!item.known.kinds && std::ranges::contains(hit.actual, "nan", &Measurement::statistic)) {
         hit.actual.clear();
         hit.message = "NaN or Inf: the dump does not say which, or how many";
       }

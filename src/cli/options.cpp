@@ -15,8 +15,7 @@ namespace {
 Dims parse_shape(const std::string& text) {
   std::string plain = text;
   std::ranges::replace_if(
-      plain, [](char c) { return std::string_view("[](),xX").find(c) != std::string_view::npos; },
-      ' ');
+      plain, [](char c) { return std::string_view("[](),xX").contains(c); }, ' ');
   Dims shape;
   for (const std::string_view extent : split(plain, ' ')) {
     if (extent.empty()) continue;

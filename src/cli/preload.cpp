@@ -36,13 +36,13 @@ void append_to(const char* variable, const std::string& entry) {
 
 void preload_ggml_adapter() {
   const std::string folder = adapter_folder();
-  if (folder.empty() || folder.find(':') != std::string::npos) {
+  if (folder.empty() || folder.contains(':')) {
     return write_to_stderr(std::string("tensorblame: ggml will not be recorded, since ") +
                            adapter_name +
                            " is not in this installation, or has a colon in its path\n");
   }
   // LD_PRELOAD is split at spaces, and the search path is not.
-  const bool has_space = folder.find(' ') != std::string::npos;
+  const bool has_space = folder.contains(' ');
   if (has_space) append_to("LD_LIBRARY_PATH", folder);
   append_to("LD_PRELOAD", has_space ? adapter_name : folder + "/" + adapter_name);
   // AddressSanitizer would refuse to start after any other library.

@@ -38,7 +38,7 @@ class PythonHook {
       throw_cannot_start(error);
     }
     // A path with a colon cannot be listed. The wheel's .pth file then does the job alone.
-    if (folder_.string().find(':') != std::string::npos) return;
+    if (folder_.string().contains(':')) return;
     const char* others = std::getenv("PYTHONPATH");
     const bool has_others = others != nullptr && *others != '\0';
     setenv("PYTHONPATH", (folder_.string() + (has_others ? std::string(":") + others : "")).c_str(),

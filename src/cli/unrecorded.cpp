@@ -27,7 +27,7 @@ constexpr std::array runtimes{
 /// A linker maps libraries too, and only to read them.
 bool runs_code_of(std::string_view mappings, std::string_view library) {
   return std::ranges::any_of(split(mappings, '\n'), [&](std::string_view line) {
-    return line.find(" r-xp ") != line.npos && line.find(library) != line.npos;
+    return line.contains(" r-xp ") && line.contains(library);
   });
 }
 
@@ -57,7 +57,7 @@ void UnrecordedProcesses::look() {
     for (const Runtime& runtime : runtimes) {
       if (!runs_code_of(mappings, runtime.library)) continue;
       // The list is read in pieces, and may be cut short by the end of the process.
-      const bool is_whole = mappings.find("[stack]") != mappings.npos;
+      const bool is_whole = mappings.contains("[stack]");
       if (is_whole && !runs_code_of(mappings, runtime.recorder)) {
         leave_notice(trace_, notice_of(process, runtime), process);
         settled[process] = identity;

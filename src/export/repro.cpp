@@ -101,7 +101,7 @@ class Script {
 
   std::string declare(std::string_view argument, const KeptTensor& kept) {
     std::string variable(argument);
-    if (std::ranges::count(variables_, variable) > 0 ||
+    if (std::ranges::contains(variables_, variable) ||
         is_one_of(variable, "torch Path data result float int isinstance list print sum tuple"))
       variable += fmt::format("_{}", variables_.size());
     inputs += fmt::format("{} = {}\n", variable, tensor(kept));

@@ -62,7 +62,7 @@ std::string sentence(const Format& format) {
 bool is_pickle(std::string_view contents) {
   if (contents.size() < 2) return false;
   if (contents[0] == '\x80') return contents[1] >= 2 && contents[1] <= 5;
-  return contents.ends_with('.') && "(c]}"sv.find(contents[0]) != std::string_view::npos;
+  return contents.ends_with('.') && "(c]}"sv.contains(contents[0]);
 }
 
 /// A map of up to 15 entries, whose first key is a short string.

@@ -79,7 +79,7 @@ class Graph {
       frame = trim(frame);
       const std::size_t colon = frame.find(':');
       if (!frame.starts_with(lead) || colon == frame.npos ||
-          frame.substr(0, colon).find("-packages/") != frame.npos)
+          frame.substr(0, colon).contains("-packages/"))
         continue;
       entry.file = frame.substr(lead.size(), colon - lead.size());
       entry.line =
@@ -208,9 +208,9 @@ void add_iteration(std::vector<Dumped> tensors, const Graph& graph, std::int64_t
     Item& item = items.emplace_back(std::move(dumped.item));
     item.name = fmt::format("{}:{}{}", op, dumped.is_output ? "" : "input.", dumped.slot);
     item.op = dumped.op_type;
-    item.role = dumped.op_type == "Parameter"               ? Role::weight
-                : to_lower(op).find("gradients") != op.npos ? Role::gradient
-                                                            : Role::activation;
+    item.role = dumped.op_type == "Parameter"        ? Role::weight
+                : to_lower(op).contains("gradients") ? Role::gradient
+                                                     : Role::activation;
     item.rank = rank;
     item.step = step;
     item.id = items.size();

@@ -35,9 +35,7 @@ bool is_in_format(const fs::path& path, const ModelFormat& format) {
   return !name.starts_with("._") && std::ranges::any_of(split(format.endings, ' '), has_ending);
 }
 
-bool is_numbered_part(const fs::path& path) {
-  return path.filename().string().find("-of-") != std::string::npos;
-}
+bool is_numbered_part(const fs::path& path) { return path.filename().string().contains("-of-"); }
 
 /// "model-00002-of-00003.safetensors" tells which other files there must be.
 void check_all_parts_exist(std::span<const fs::path> files) {
@@ -66,8 +64,7 @@ void check_all_parts_exist(std::span<const fs::path> files) {
 /// As torch.distributed.checkpoint names each rank's file, when it writes for Hugging Face.
 bool is_safetensors_of_rank(const fs::path& path) {
   const std::string name = path.filename();
-  return name.starts_with("shard-") && name.find("-model-") != name.npos &&
-         name.ends_with(".safetensors");
+  return name.starts_with("shard-") && name.contains("-model-") && name.ends_with(".safetensors");
 }
 
 /// These files do not give a tensor's whole shape, so that is as far as its shards reach.
@@ -150,7 +147,7 @@ const ModelFormat* read_model_files(std::span<const fs::path> files, const Model
     std::ranges::copy_if(files, std::back_inserter(chosen), [&](const fs::path& path) {
       // The first part of a split GGUF file brings the others with it.
       const bool is_later_part = format.endings == ".gguf" && is_numbered_part(path) &&
-                                 path.filename().string().find("-00001-of-") == std::string::npos;
+                                 !path.filename().string().contains("-00001-of-");
       return !is_later_part && is_in_format(path, format);
     });
     if (!chosen.empty() && read_files(chosen, above != nullptr, items)) return &format;

@@ -155,7 +155,7 @@ Item joined_item(Item item, std::vector<Shard> shards, const std::filesystem::pa
                             item.name, format_shape(item.shape), problem));
   };
   // With more ranks than rows, the last ranks save empty shards, at any offset.
-  std::erase_if(shards, [](const Shard& shard) { return std::ranges::count(shard.shape, 0) > 0; });
+  std::erase_if(shards, [](const Shard& shard) { return std::ranges::contains(shard.shape, 0); });
   for (const Shard& shard : shards) {
     if (!lies_within(shard, item.shape)) {
       fail(fmt::format("include one of shape {} at {}, which does not fit; the metadata is corrupt",

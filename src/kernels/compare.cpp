@@ -113,7 +113,7 @@ class Comparer {
     const std::byte* address = view.address(unravel(position, view.shape));
     if (!is_long_integer(view.dtype)) return read_element(view, address);
     auto bits = load_unaligned<std::uint64_t>(address);
-    if (view.byte_swapped) bits = __builtin_bswap64(bits);
+    if (view.byte_swapped) bits = std::byteswap(bits);
     return view.dtype == DType::int64 ? Wide(static_cast<std::int64_t>(bits)) : Wide(bits);
   }
 

@@ -7,10 +7,10 @@
 namespace tensorblame {
 namespace {
 
-template <class Word, class Swap>
-void swap_words(std::byte* begin, const std::byte* end, Swap swap) {
+template <class Word>
+void swap_words(std::byte* begin, const std::byte* end) {
   for (std::byte* at = begin; at != end; at += sizeof(Word)) {
-    const Word swapped = swap(load_unaligned<Word>(at));
+    const Word swapped = std::byteswap(load_unaligned<Word>(at));
     std::memcpy(at, &swapped, sizeof swapped);
   }
 }
@@ -32,12 +32,9 @@ FloatFormat float_format(DType dtype) {
 void swap_bytes(std::byte* elements, std::int64_t count, DType dtype) {
   const std::byte* end = elements + count * itemsize(dtype);
   switch (is_complex(dtype) ? itemsize(dtype) / 2 : itemsize(dtype)) {
-    case 2:
-      return swap_words<std::uint16_t>(elements, end, [](auto x) { return __builtin_bswap16(x); });
-    case 4:
-      return swap_words<std::uint32_t>(elements, end, [](auto x) { return __builtin_bswap32(x); });
-    case 8:
-      return swap_words<std::uint64_t>(elements, end, [](auto x) { return __builtin_bswap64(x); });
+    case 2: return swap_words<std::uint16_t>(elements, end);
+    case 4: return swap_words<std::uint32_t>(elements, end);
+    case 8: return swap_words<std::uint64_t>(elements, end);
     default: return;
   }
 }

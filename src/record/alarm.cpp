@@ -18,7 +18,7 @@ void add_copies(std::span<const Operand> operands, Host::Tensors& copies) {
     if (operand.lost || operand.view.data == nullptr || operand.access == Access::allocated)
       continue;
     std::string name(operand.argument.empty() ? "result" : operand.argument);
-    while (std::ranges::count(copies, name, &Host::Tensors::value_type::first) > 0) name += '\'';
+    while (std::ranges::contains(copies, name, &Host::Tensors::value_type::first)) name += '\'';
     copies.emplace_back(name, Tensor::copy_of(operand.view));
   }
 }

@@ -27,7 +27,7 @@ std::string digest_of(const std::vector<std::string>& command) {
 
 bool is_launcher_of_ranks(const std::vector<std::string>& command) {
   return std::ranges::any_of(command, [](const std::string& word) {
-    return word.find("torchrun") != std::string::npos ||
+    return word.contains("torchrun") ||
            is_one_of(std::filesystem::path(word).filename().string(),
                      "torch.distributed.run torch.distributed.launch accelerate deepspeed");
   });

@@ -91,7 +91,7 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
 
 std::string read_text_file(const std::filesystem::path& path, std::size_t limit) {
   std::string text = read_file(path, limit);
-  if (text.find('\0') != std::string::npos) {
+  if (text.contains('\0')) {
     throw Error(fmt::format("{} is UTF-16 or binary: save it as UTF-8 text", path.string()));
   }
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);

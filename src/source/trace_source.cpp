@@ -135,7 +135,7 @@ std::vector<std::string> gaps_of(const Trace& trace) {
   for (const auto& stream : trace.streams) {
     dropped += stream->ops_dropped;
     for (const auto& [id, gap] : stream->gaps) {
-      if (std::ranges::count(gaps, text_of(gap.what)) == 0) gaps.emplace_back(text_of(gap.what));
+      if (!std::ranges::contains(gaps, text_of(gap.what))) gaps.emplace_back(text_of(gap.what));
     }
   }
   if (dropped > 0)

@@ -16,7 +16,7 @@ constexpr std::uint64_t alignment = 64;
 constexpr std::uint64_t room_to_leave = 256 << 20;
 
 bool fits(const View& view, std::uint64_t size) {
-  if (std::ranges::count(view.shape, 0) > 0) return true;
+  if (std::ranges::contains(view.shape, 0)) return true;
   __int128_t end = itemsize(view.dtype);
   for (std::size_t axis = 0; axis < view.rank(); ++axis) {
     if (view.strides[axis] < 0 || end > size) return false;

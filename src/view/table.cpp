@@ -35,9 +35,8 @@ std::function<bool(const Item&)> search_filter(const std::string& text) {
   return [words = to_lower(text)](const Item& item) {
     const std::string all =
         to_lower(fmt::format("{} {} {}:{}", item.name, item.op, item.file, item.line));
-    return std::ranges::all_of(split(words, ' '), [&](std::string_view word) {
-      return all.find(word) != std::string::npos;
-    });
+    return std::ranges::all_of(split(words, ' '),
+                               [&](std::string_view word) { return all.contains(word); });
   };
 }
 

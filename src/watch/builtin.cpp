@@ -19,9 +19,8 @@ Severity gravity(const Observation& x) {
 
 bool has_any(std::string_view name, std::string_view words) {
   const std::string lower = to_lower(name);
-  return std::ranges::any_of(split(words, ' '), [&](std::string_view word) {
-    return lower.find(word) != std::string::npos;
-  });
+  return std::ranges::any_of(split(words, ' '),
+                             [&](std::string_view word) { return lower.contains(word); });
 }
 
 /// The last part of a name that is not an index. The parts before it only say where the tensor

@@ -13,7 +13,7 @@ Truth evaluate(const Condition& condition, const Observation& tensor, const Prev
       if (error != 0 || std::isnan(value)) return {.error = error};
       // An estimate settles nothing if the truth could be on either side of the limit.
       if (low <= form.limit && form.limit <= high) return {.error = no_values};
-      if (std::ranges::count(measured, form.statistic->name, &MeasuredStatistic::name) == 0) {
+      if (!std::ranges::contains(measured, form.statistic->name, &MeasuredStatistic::name)) {
         measured.push_back({form.statistic->name, value});
       }
       return {holds(value, form.comparison, form.limit)};

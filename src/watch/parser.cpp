@@ -165,12 +165,12 @@ class Parser {
       if (name.empty()) {
         name = names[given.size()];
       } else {
-        if (std::ranges::count(names, name) == 0) fail_unknown(start, "parameter", name, names);
+        if (!std::ranges::contains(names, name)) fail_unknown(start, "parameter", name, names);
         expect("=");
       }
       const double value = number();
       if (!given.emplace(name, value).second) fail(start, fmt::format("`{}` is given twice", name));
-      const bool is_percent = name.find("percent") != std::string::npos;
+      const bool is_percent = name.contains("percent");
       if (is_percent && (value < 0 || value > 100)) fail(start, "a percentage lies from 0 to 100");
       if (value < 0 && (name.starts_with("abs_") || is_one_of(name, "rtol atol epsilon"))) {
         fail(start, fmt::format("`{}` cannot be negative", name));

@@ -150,7 +150,7 @@ class Attribution {
   Carrier look(const Operand& input, const Dims& part, const Dims& element) const {
     if (input.buffer == nullptr) return constant_carrier(input.constant, element);
     Carrier best;
-    const bool is_bias = op_.type->flow == Flow::matmul && std::ranges::count(part, -1) == 0;
+    const bool is_bias = op_.type->flow == Flow::matmul && !std::ranges::contains(part, -1);
     const auto visit = [&](const Lineage& lineage, Kind kind) {
       consider(best, {lineage, kind, is_bias});
     };

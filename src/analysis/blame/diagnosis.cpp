@@ -139,8 +139,7 @@ Diagnosis diagnose_mask(const Hop& hop, std::string_view stem) {
     return {fmt::format("{} takes in a masked entry, which is infinite", stem),
             "leave masked entries out, and check that no target is itself masked"};
   }
-  if (stem.find("softmax") != std::string_view::npos ||
-      stem.find("attention") != std::string::npos) {
+  if (stem.contains("softmax") || stem.contains("attention")) {
     if (hop.place.phase != Phase::backward) {
       return {fmt::format("every entry of a row is masked, so its {} is 0 / 0", stem),
               "leave each row one unmasked entry, or mask with finfo(dtype).min in place of -Inf"};

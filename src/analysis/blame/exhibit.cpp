@@ -40,7 +40,7 @@ std::shared_ptr<const Exhibit> make_exhibit(const Op& op, const Hop& birth,
   // Other ops take arguments, or write to tensors, that would no longer fit.
   const bool can_narrow = op.type->flow != Flow::concat &&
                           birth.index.size() == birth.shape.size() &&
-                          exhibit.call.find(R"({"zeros")") == std::string::npos;
+                          !exhibit.call.contains(R"({"zeros")");
   for (std::size_t i = 0; i < views.size() && exhibit.is_narrowed && can_narrow; ++i) {
     const auto part = footprint(op, tensors[i], output->view, birth.index);
     if (!part) return nullptr;

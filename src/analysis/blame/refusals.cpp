@@ -41,7 +41,7 @@ void Refusals::note_conversion(const Op& op) {
         found = {lineage, kind, op.type->name, op.index, is_status};
     });
   }
-  if (found) latest_ = found;
+  if (found) latest_ = std::move(found);
 }
 
 std::optional<Refusals::Culprit> Refusals::culprit_among_inputs(const Op& op) const {

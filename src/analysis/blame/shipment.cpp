@@ -91,7 +91,7 @@ void dispatch(const Op& op, const std::function<void(const Link&, const Handoff&
       if (!input.lost && summary.non_finite() == 0) continue;
       std::vector<std::pair<Lineage, Kind>> found;
       for_each_lineage(input, piece.view, any_kind, [&](const Lineage& lineage, Kind kind) {
-        if (std::ranges::count(found, std::pair(lineage, kind)) == 0)
+        if (!std::ranges::contains(found, std::pair(lineage, kind)))
           found.emplace_back(lineage, kind);
       });
       for (const auto& [lineage, kind] : found) {

@@ -119,7 +119,7 @@ void add_gaps(Verdict& verdict, const Stream& stream) {
 
 int Verdict::exit_status() const {
   if (!faults.empty() || !hits.empty()) return 1;
-  const bool has_idle_rule = std::ranges::count(rules, 0U, &RuleStatus::checks) > 0;
+  const bool has_idle_rule = std::ranges::contains(rules, 0U, &RuleStatus::checks);
   return ops == 0 || incomplete || has_idle_rule ? 2 : 0;
 }
 

@@ -113,7 +113,7 @@ class Search {
     // A product stays a suspect for as long as its bias has not been added.
     const std::vector<NodeId>& inputs = candidate_[id].inputs;
     const bool adds_bad_bias =
-        candidate_[id].stem == "add" && std::ranges::count(inputs, finding->node) > 0 &&
+        candidate_[id].stem == "add" && std::ranges::contains(inputs, finding->node) &&
         std::ranges::any_of(inputs,
                             [&](NodeId x) { return !is_tied(x) && is_spoilt(candidate_, x); });
     return adds_bad_bias ? std::optional(id) : std::nullopt;
@@ -142,7 +142,7 @@ class Search {
     std::ranges::copy_if(
         ties_.neighbourhood(ancestry), std::back_inserter(options), [&](NodeId other) {
           return is_unexplained(other) &&
-                 (witness == nullptr || std::ranges::count(witness->judgement.computed, other) > 0);
+                 (witness == nullptr || std::ranges::contains(witness->judgement.computed, other));
         });
     if (const auto weighted = weighted_counterpart(id)) options = {*weighted};
     std::optional<std::pair<Tie, Match>> best;
@@ -196,7 +196,7 @@ class Search {
     return candidate_[guess.candidate].readers.empty() && !candidate_.losses().is_cut_short() &&
            !reference_.losses().is_cut_short() && judgement.difference &&
            (judgement.own < 0.3 || judgement.difference->cosine > 0.999) &&
-           candidate_[guess.candidate].stem.find("max") == std::string::npos;
+           !candidate_[guess.candidate].stem.contains("max");
   }
 
   /// An op of the reference that nothing accounts for, with a weight like this node's.

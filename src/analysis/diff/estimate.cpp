@@ -125,7 +125,7 @@ double grown_error(Graph& graph, NodeId id, double inherited) {
                 "leaky_relu_backward"))
     return std::max(grown, std::sqrt(inherited));
   // These turn the absolute error of their argument into a relative one.
-  if (stem.find("attention") != stem.npos || stem == "flash_attn_ext")
+  if (stem.contains("attention") || stem == "flash_attn_ext")
     return grown *
            std::max(2.0, 2 * graph.rms(inputs[0]) * graph.rms(inputs[inputs.size() > 1 ? 1 : 0]));
   if (is_exponential) return grown * std::max(2.0, 2 * graph.rms(inputs[0]));

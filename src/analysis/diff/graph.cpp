@@ -14,10 +14,9 @@ constexpr std::size_t most_loaded_tensors = 4096;  // Each may be a mapping.
 
 /// Runtimes have many variants of each, such as MatMulNBits or `_int_mm`.
 bool is_product(std::string_view stem) {
-  const auto has = [&](std::string_view part) { return stem.find(part) != stem.npos; };
   return stem.ends_with("mm") || is_one_of(stem, "mv addmv einsum flash_attn_ext") ||
-         (stem.starts_with("conv") && !stem.starts_with("convert")) || has("matmul") ||
-         has("mul_mat") || has("attention");
+         (stem.starts_with("conv") && !stem.starts_with("convert")) || stem.contains("matmul") ||
+         stem.contains("mul_mat") || stem.contains("attention");
 }
 
 }  // namespace
@@ -121,7 +120,7 @@ void Graph::link_if_fed_back(NodeId id) {
 void Graph::add_edges(NodeId id) {
   Node& node = nodes_[id];
   const auto add_edge = [&](std::optional<NodeId> input) {
-    if (!input || *input == id || std::ranges::count(node.inputs, *input) > 0) return;
+    if (!input || *input == id || std::ranges::contains(node.inputs, *input)) return;
     node.inputs.push_back(*input);
     nodes_[*input].readers.push_back(id);
     nodes_[*input].is_ignored = nodes_[*input].size == 0;
@@ -139,7 +138,7 @@ void Graph::add_edges(NodeId id) {
     add_edge(is_loaded ? find(read.own) : writer);
   }
   for (const std::uint64_t item_id : node.item.inputs) {
-    if (std::ranges::count(superseded, item_id) == 0) add_edge(find(item_id));
+    if (!std::ranges::contains(superseded, item_id)) add_edge(find(item_id));
   }
   for (const Read& read : reads) {
     const auto weight =
@@ -157,7 +156,7 @@ void Graph::ignore_unused_random_fills() {
     is_used[id] = node.inputs.size() > 1 || !node.item.module.empty() ||
                   std::ranges::any_of(node.readers, [&](NodeId reader) { return is_used[reader]; });
   }
-  if (std::ranges::count(is_used, true) == 0) return;
+  if (!std::ranges::contains(is_used, true)) return;
   for (NodeId id = 0; id < size(); ++id) {
     Node& node = nodes_[id];
     const bool follows_ignored = node.inputs.size() == 1 && nodes_[node.inputs[0]].is_ignored;

@@ -188,7 +188,7 @@ std::vector<NodeSet> Inquiry::second_chances(const Tie& tie, const Ancestry& anc
         tie.candidate - first > longest_cancellation)
       return;
     const NodeSet dropped = ties.between(first, tie.candidate);
-    if (!dropped.empty() && std::ranges::count(chances, dropped) == 0) chances.push_back(dropped);
+    if (!dropped.empty() && !std::ranges::contains(chances, dropped)) chances.push_back(dropped);
   };
   for (const NodeId id : ancestry.frontier) {
     if (ties.of(id)->reference == tie.reference) add(id);
@@ -352,8 +352,8 @@ void Inquiry::tie_by_value(NodeId id) {
       tie.judgement = judge.judge(tie);
       const bool is_copy_of_closest =
           closest && reference[tie.reference].moves &&
-          std::ranges::count(tie.judgement.stand_ins,
-                             closest->second.empty() ? id : *closest->second.begin()) > 0;
+          std::ranges::contains(tie.judgement.stand_ins,
+                                closest->second.empty() ? id : *closest->second.begin());
       const double local_error = tie.judgement.own;
       for (const NodeSet& dropped : second_chances(tie, ancestry)) {
         if (dropped.empty() && takes_over) continue;
@@ -420,7 +420,7 @@ void Inquiry::accept(Tie tie, const NodeSet& dropped) {
     for (const NodeId id : ties.ancestry(tie.candidate).frontier) {
       const Tie& earlier = *ties.of(id);
       if (earlier.judgement.passes || !earlier.is_by_value() || candidate[id].is_leaf) continue;
-      const bool was_used = std::ranges::count(tie.judgement.stand_ins, id) > 0;
+      const bool was_used = std::ranges::contains(tie.judgement.stand_ins, id);
       if (was_used && (tie.judgement.method == Method::replay ||
                        tie.judgement.total > earlier.judgement.total / 30))
         continue;

@@ -13,8 +13,8 @@ struct Losses {
   bool is_running = false;
   /// A process or a device was not read, or records are damaged.
   bool has_unrecorded_work = false;
-  std::uint64_t ops_dropped = 0;  ///< To keep within the budget, or by `--last`.
-  std::set<std::string> skipped;  ///< The names of all that a reader passed over.
+  std::uint64_t ops_dropped = 0;         ///< To keep within the budget, or by `--last`.
+  std::set<std::string> skipped;         ///< The names of all that a reader passed over.
   std::set<std::string> unread_tensors;  ///< Those of them that are known to be tensors.
 
   bool is_cut_short() const { return !interruption.empty(); }

@@ -295,7 +295,7 @@ bool Matcher::learn_order(const Tensor& reference, const Tensor& candidate) {
   if (learned_.size() == most_learned) learned_.erase(learned_.begin());
   learned_.push_back(std::make_shared<const Order>(std::move(*order)));
   std::erase_if(families_,
-                [](const auto& entry) { return std::ranges::count(entry.first, -2) > 0; });
+                [](const auto& entry) { return std::ranges::contains(entry.first, -2); });
   return true;
 }
 

@@ -254,7 +254,7 @@ std::vector<const Pair*> Results::output_pairs() const {
     is_output[id] = candidate_tails_.is_paired(id) && node.is_product && node.is_forward() &&
                     !updated_ranks.contains(node.item.rank);
   }
-  const bool has_products = std::ranges::count(is_output, true) > 0;
+  const bool has_products = std::ranges::contains(is_output, true);
   std::vector<bool> feeds_product(candidate_.size());
   for (NodeId id = candidate_.size(); id-- > 0;) {
     for (const NodeId input : candidate_[id].inputs)

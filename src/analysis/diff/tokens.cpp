@@ -124,7 +124,7 @@ TokenCheck check_tokens(Graph& reference, Graph& candidate) {
     }
   }
   if (last_agreeing != nullptr) check.foreign_steps.erase(candidate[last_agreeing->node].item.step);
-  if (position == stream.size() || (position > 0 && std::ranges::count(starts, position) > 0))
+  if (position == stream.size() || (position > 0 && std::ranges::contains(starts, position)))
     return check;
 
   const std::size_t unfinished = std::ranges::upper_bound(starts, position) - starts.begin() - 1;

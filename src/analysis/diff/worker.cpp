@@ -122,7 +122,7 @@ std::string Worker::exchange(std::string_view request) {
 }
 
 Tensor Worker::run(const Call& call, std::span<const View> inputs, DType dtype, const Dims& shape) {
-  if (call.text.find('\n') != std::string::npos) throw ReplayError("a call's record is damaged");
+  if (call.text.contains('\n')) throw ReplayError("a call's record is damaged");
   if (process_ == 0) start();
   View output(nullptr, dtype, shape);
   std::size_t bytes = padded_bytes(output);

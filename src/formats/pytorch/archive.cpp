@@ -94,7 +94,7 @@ void TorchArchive::list_untaken(Items& items) const {
     if (is_code_or_bookkeeping(name) ||
         (owner != by_name_.end() && !taken_.contains(owner->second)))
       continue;
-    const bool is_example = name.find("_inputs") != std::string_view::npos;
+    const bool is_example = name.contains("_inputs");
     items.push_back(
         skipped_item(std::string(name), is_example ? "example inputs are not read"
                                                    : "a part of the archive that is not read"));

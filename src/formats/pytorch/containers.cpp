@@ -24,7 +24,7 @@ bool is_legacy_pytorch(Bytes bytes) {
   // Its first pickle is a magic number: in decimal before protocol 2, and from then on in binary.
   const std::string_view start = as_text(bytes).substr(0, 32);
   return start.starts_with("L119547037146038801333356") ||
-         (start.starts_with('\x80') && start.find("\x8a\x0a\x6c\xfc\x9c\x46") != start.npos);
+         (start.starts_with('\x80') && start.contains("\x8a\x0a\x6c\xfc\x9c\x46"));
 }
 
 void read_legacy_pytorch(const Input& file, Items& items) {

@@ -14,7 +14,7 @@ namespace {
 unsigned take_hexadecimal(std::string_view& text, std::size_t count) {
   count = std::min(count, text.size());
   unsigned value = 0;
-  std::from_chars(text.data(), text.data() + count, value, 16);
+  std::from_chars(text.begin(), text.begin() + count, value, 16);
   text.remove_prefix(count);
   return value;
 }

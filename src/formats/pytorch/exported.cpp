@@ -132,7 +132,7 @@ class ExportReader {
     const StridedTensor tensor{member, *dtype, integers_of(json_member(meta, "sizes")),
                                integers_of(json_member(meta, "strides")),
                                integer_of(json_member(meta, "storage_offset"))};
-    if (bytes == 0 && std::ranges::count(tensor.shape, 0) == 0)
+    if (bytes == 0 && !std::ranges::contains(tensor.shape, 0))
       return unread_tensor(name, "it was exported as a fake tensor, with no values");
     return TensorReader(archive_.file(), archive_.storages("")).read_strided(tensor, name);
   }

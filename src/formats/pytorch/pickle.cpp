@@ -153,7 +153,7 @@ class Machine {
       case 'J': return push({Kind::integer, get<std::int32_t>()});
       case 0x8a: return push_long(counted<std::uint8_t>());
       case 0x8b: return push_long(counted<std::uint32_t>());
-      case 'G': return push_real(std::bit_cast<double>(__builtin_bswap64(get<std::uint64_t>())));
+      case 'G': return push_real(std::bit_cast<double>(std::byteswap(get<std::uint64_t>())));
       case 'U':
       case 0x8c: return push({.kind = Kind::text, .text = counted<std::uint8_t>()});
       case 'T':

@@ -94,7 +94,7 @@ class DumpReader {
       const auto frame = frames_.find(id.text());
       if (frame == frames_.end()) continue;
       const std::string_view file = frame->second.file;
-      const auto contains = [&](std::string_view part) { return file.find(part) != file.npos; };
+      const auto contains = [&](std::string_view part) { return file.contains(part); };
       if (contains("site-packages/") || contains("dist-packages/") ||
           contains("__autograph_generated") || file.starts_with("<frozen"))
         continue;
