@@ -89,12 +89,15 @@ def test_every_op_that_refuses_a_nan_makes_it_a_fault(user):
         ("train", "bfloat16", "aot_eager"),
     ],
 )
-def test_36_architectures_are_unchanged_and_raise_no_alarm(user, job, dtype, backend):
+def test_36_architectures_are_unchanged_and_raise_no_false_alarm(user, job, dtype, backend):
     lines = lines_of_both(user, ARCHITECTURES, job, dtype, backend)
     assert len(lines) == 36
     assert sum("fails" in line for line in lines) <= (0 if dtype == "float32" else 6), lines
     verdict = user.why()
-    assert (verdict["faults"], verdict["status"]) == ([], 0)
+    # Deformable DETR divides -0.5 by 1e-6 over padding, which does overflow float16.
+    causes = [fault["cause"].partition(",")[0] for fault in verdict["faults"]]
+    assert causes == (["div overflows float16"] if dtype == "float16" else [])
+    assert verdict["status"] == len(causes)
     assert backend != "none" or verdict["unobserved"] == []
 
 
