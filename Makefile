@@ -62,11 +62,12 @@ test-arm: $(ARM)
 	qemu-aarch64 build/arm/tests/cpp/tensorblame_tests
 
 # It needs Clang 22 or later with libFuzzer. What it finds goes into build/fuzz/found.
-FUZZ_CXX ?= clang++
+FUZZ_CXX ?= clang++-22
 FUZZ_SECONDS ?= 300
 FUZZ_CORPORA ?= headers pickle protobuf traces rules slices
 fuzz: .venv/test.installed
 	$(BIN)/$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF \
+	  -DCMAKE_CXX_FLAGS=--gcc-install-dir=$(dir $(shell $(CXX) -print-libgcc-file-name)) \
 	  -DTENSORBLAME_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE='-O1 -g1 -fsanitize=fuzzer-no-link'
 	$(BIN)/cmake --build build/fuzz --target tensorblame_fuzzer
 	mkdir -p build/fuzz/found build/fuzz/corpus && $(BIN)/python tests/fuzz/seeds.py build/fuzz/corpus

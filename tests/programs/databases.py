@@ -58,7 +58,9 @@ def note(value):
 
 
 def note_graph(graph, _):
-    seen.append(graph.code)
+    # With any hook on optimizers, Dynamo passes a closure's loss through a graph with no ops.
+    if any(node.op == "call_function" for node in graph.graph.nodes):
+        seen.append(graph.code)
     return make_boxed_func(graph)
 
 
@@ -172,7 +174,8 @@ def hash_of(jobs):
     note(
         [str(x.message) for x in warned if x.category not in (DeprecationWarning, ResourceWarning)]
     )
-    note((torch.get_rng_state(), counters["stats"], sum(counters["graph_break"].values())))
+    compiled = counters["stats"]["calls_captured"], sum(counters["graph_break"].values())
+    note((torch.get_rng_state(), compiled))
     return hashlib.sha256(repr(seen).encode()).hexdigest()[:16], finished
 
 
