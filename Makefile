@@ -114,17 +114,17 @@ bench: .venv/test.installed install | build/tensorflow
 # All is built here, since a machine with a GPU seldom has GCC 16. GPU_PYTHON is that machine's version.
 GPU_PYTHON ?= 3.12
 GPU_BUILDER := build/python-$(GPU_PYTHON)-for-gpu/bin/python
-$(GPU_BUILDER): | .venv/demo.installed
+$(GPU_BUILDER): | .venv/build.installed
 	$(BIN)/python cmake/conda_prefix.py $(@D)/.. 'python $(GPU_PYTHON).* *_cp*' pip
 	$@ -m pip install --quiet -r requirements/build.txt
 
-gpu-deps: install $(GPU_BUILDER)
+gpu-deps: $(GPU_BUILDER)
 	rm -rf build/gpu-deps && mkdir -p build/gpu-deps/lib
 	$(GPU_BUILDER) -m pip wheel --quiet --no-build-isolation -w build/gpu-deps -Cbuild-dir=build/gpu-wheel \
-	  -Ccmake.define.TENSORBLAME_CUDA=ON -Ccmake.define.TENSORBLAME_DEPS_PREFIX=$(CURDIR)/build/dev/deps .
+	  -Ccmake.define.TENSORBLAME_CUDA=ON -Ccmake.define.TENSORBLAME_DEVELOPER=ON .
 	$(GPU_BUILDER) -m pip download --quiet -d build/gpu-deps -r requirements/gpu.txt
-	$(BIN)/cmake --build build/dev --target tensorblame_tests
-	strip -o build/gpu-deps/tensorblame_tests build/dev/tests/cpp/tensorblame_tests
+	$(BIN)/cmake --build build/gpu-wheel --target tensorblame_tests
+	strip -o build/gpu-deps/tensorblame_tests build/gpu-wheel/tests/cpp/tensorblame_tests
 	for library in libstdc++.so.6 libgcc_s.so.1; do \
 	  strip -o build/gpu-deps/lib/$$library $$($(CXX) -print-file-name=$$library) || exit; done
 
