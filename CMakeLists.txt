@@ -51,8 +51,10 @@ target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-ma
 
 # These have options of their own, and Highway includes some again for each instruction set.
 file(GLOB vectorised_sources src/kernels/*.cpp src/kernels/cpu/*.cpp)
-set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-  COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TENSORBLAME_SANITIZE}>>>:-O3>)
+set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(NOT TENSORBLAME_SANITIZE)
+  set_source_files_properties(${vectorised_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+endif()
 tensorblame_compile_by_folder(tensorblame_core)
 
 add_library(tensorblame SHARED)
