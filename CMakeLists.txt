@@ -51,10 +51,13 @@ target_compile_options(tensorblame_core PRIVATE -fno-math-errno -fno-trapping-ma
 
 # These have options of their own, and Highway includes some again for each instruction set.
 file(GLOB vectorised_sources src/kernels/*.cpp src/kernels/cpu/*.cpp)
-set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-if(NOT TENSORBLAME_SANITIZE)
-  set_source_files_properties(${vectorised_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set(kernel_options $<$<CONFIG:Release>:-O3>)
+if(TENSORBLAME_SANITIZE)
+  # Guarding the scope of every vector in them takes GCC minutes.
+  set(kernel_options -O1 -fno-sanitize-address-use-after-scope)
 endif()
+set_source_files_properties(${vectorised_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "${kernel_options}")
 tensorblame_compile_by_folder(tensorblame_core)
 
 add_library(tensorblame SHARED)

@@ -9,7 +9,7 @@ CONFIGURE = cmake -G Ninja -DTENSORBLAME_DEVELOPER=ON -DPython_EXECUTABLE=$(BIN)
 
 comma := ,
 build_sanitized = $(BIN)/$(CONFIGURE) -B build/$1 -DTENSORBLAME_SANITIZE=$2 --log-level=WARNING \
-  -DCMAKE_CXX_FLAGS_RELEASE=-O1 && $(BIN)/cmake --build build/$1 --target tensorblame_tests
+  -DCMAKE_CXX_FLAGS_RELEASE=-O0 && $(BIN)/cmake --build build/$1 --target tensorblame_tests
 
 .PHONY: demo test install test-cpp test-sanitizers test-python test-interop test-arm lint format fuzz bench gpu-deps gpu-install gpu-check
 .NOTPARALLEL:

@@ -257,7 +257,8 @@ TEST_CASE("a NaN is blamed when the kernel that refuses it takes the GPU down") 
   program.gpu.run(program.stream);
   const auto drawn = program.map("multinomial", scores, add_one);
   program.gpu.has_failed = true;
-  const Finding fault = program.verdict().faults.at(0).finding;
+  const Verdict verdict = program.verdict();
+  const Finding& fault = verdict.faults.at(0).finding;
   CHECK(fault.birth().op->text == "sqrt");
   CHECK(fault.harm.result == Result::failure);
 }
