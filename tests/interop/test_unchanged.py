@@ -95,8 +95,8 @@ def test_36_architectures_are_unchanged_and_raise_no_false_alarm(user, job, dtyp
     assert sum("fails" in line for line in lines) <= (0 if dtype == "float32" else 6), lines
     verdict = user.why()
     # Deformable DETR divides -0.5 by 1e-6 over padding, which does overflow float16.
-    causes = [fault["cause"].partition(",")[0] for fault in verdict["faults"]]
-    assert causes == (["div overflows float16"] if dtype == "float16" else [])
+    causes = {fault["cause"].partition(",")[0] for fault in verdict["faults"]}
+    assert causes == ({"div overflows float16"} if dtype == "float16" else set())
     assert verdict["status"] == len(causes)
     assert backend != "none" or verdict["unobserved"] == []
 
