@@ -63,7 +63,9 @@ nb::dict array_interface(const Tensor& self) {
   interface["version"] = 3;
   interface["shape"] = to_tuple(view.shape);
   interface["strides"] = to_tuple(view.strides);
-  interface["data"] = nb::make_tuple(std::bit_cast<std::uintptr_t>(view.data), !self.is_writable());
+  // An empty tensor may have no address, and older releases of NumPy then take it for one number.
+  const void* address = view.data != nullptr ? view.data : &self;
+  interface["data"] = nb::make_tuple(std::bit_cast<std::uintptr_t>(address), !self.is_writable());
   const std::string_view code = numpy_code(view.dtype);
   interface["typestr"] = code.empty() ? fmt::format("|V{}", itemsize(view.dtype))
                                       : fmt::format("{}{}", view.byte_swapped ? '>' : '<', code);
