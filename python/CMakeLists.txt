@@ -4,6 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
 tensorblame_compile_by_folder(_core)
+# It must ask for CPython's internals before anything includes Python.h.
+set_source_files_properties(bindings/frames.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(_core PRIVATE ../include ../src ../adapters)
 target_link_libraries(_core PRIVATE tensorblame tensorblame_dependencies)
 target_compile_definitions(_core PRIVATE TENSORBLAME_VERSION="${PROJECT_VERSION}")
