@@ -2,6 +2,8 @@
 #define Py_BUILD_CORE_MODULE  // NOLINT(readability-identifier-naming)
 #include "frames.h"
 
+#include <cstdint>
+
 #if PY_VERSION_HEX >= 0x030e0000
 #include <internal/pycore_interpframe.h>
 #elif PY_VERSION_HEX >= 0x030b0000
