@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 4.4)
 project(tensorblame VERSION 0.2.0 LANGUAGES CXX)
 
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+    AND NOT CMAKE_CROSSCOMPILING)
   message(FATAL_ERROR "tensorblame needs GCC 16 or later, and ${CMAKE_CXX_COMPILER} is GCC "
     "${CMAKE_CXX_COMPILER_VERSION}. Set CXX to a newer one, such as that of conda-forge's gxx package.")
 endif()

@@ -50,16 +50,16 @@ test-python: .venv/test.installed install
 test-interop: .venv/interop.installed install
 	$(BIN)/pytest -q tests/interop
 
-# The NEON kernels, from an x86-64 machine with qemu-user.
+# The NEON kernels, from an x86-64 machine with qemu-user. conda-forge's cross compiler lags its own GCC.
 ARM := $(CURDIR)/build/arm-gcc
 $(ARM): | .venv/demo.installed
-	$(BIN)/python cmake/conda_prefix.py $@ 'gxx_impl_linux-aarch64 16.*' 'sysroot_linux-aarch64 >=2.34'
+	$(BIN)/python cmake/conda_prefix.py $@ 'gxx_impl_linux-aarch64 >=15' 'sysroot_linux-aarch64 >=2.34'
 
 test-arm: $(ARM)
 	$(BIN)/$(CONFIGURE) -B build/arm -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-	  -DCMAKE_CXX_COMPILER=$(ARM)/bin/aarch64-conda-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static
+	  -DCMAKE_CXX_COMPILER=$(ARM)/bin/aarch64-conda-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS='-static-libstdc++ -static-libgcc'
 	$(BIN)/cmake --build build/arm --target tensorblame_tests
-	qemu-aarch64 build/arm/tests/cpp/tensorblame_tests
+	qemu-aarch64 -L $(ARM)/aarch64-conda-linux-gnu/sysroot build/arm/tests/cpp/tensorblame_tests
 
 # It needs Clang 22 or later with libFuzzer. What it finds goes into build/fuzz/found.
 FUZZ_CXX ?= clang++-22
